@@ -13,7 +13,7 @@ from functools import cached_property
 
 from ..corpus.records import Axis, InputError
 
-# %% ../../nbs/lib/audio/perturbations.ipynb #e460e8bf
+# %% ../../nbs/lib/audio/perturbations.ipynb #5f6aee99
 @dataclass(frozen=True)
 class _Scale:
     lowest: float
@@ -31,7 +31,7 @@ _SCALES = {
     "volume": _Scale(-20, 20, "dB", 4.5, 7.5, "quieter", "louder"),
 }
 
-# %% ../../nbs/lib/audio/perturbations.ipynb #acdbffa6
+# %% ../../nbs/lib/audio/perturbations.ipynb #449e96ca
 @dataclass(frozen=True)
 class Perturbation:
     "One change: `amount` is semitones for pitch, a factor for speed and decibels for volume."
@@ -67,6 +67,11 @@ class Perturbation:
         scale, size = _SCALES[self.axis], abs(self.change)
         degree = "much" if size >= scale.much_from else "noticeably" if size >= scale.noticeable_from else "slightly"
         return degree, scale.up if self.change > 0 else scale.down
+
+    @cached_property
+    def attributes(self) -> dict[str, str]:
+        "The label of its variant, such as `{'pitch': 'slightly higher'}`."
+        return {} if self.axis == "none" else {self.axis: " ".join(self.wording)}
 
     def frames(self, reference_frames: int) -> int:
         "The length of this variant of a clip."

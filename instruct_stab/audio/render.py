@@ -20,7 +20,7 @@ from .files import HIGHEST_RATE, LOWEST_RATE, AudioError, read_audio, wav_bytes,
 from .perturbations import REFERENCE, Perturbation
 from .variants import VariantMaker
 from ..corpus.manifest import Corpus, no_usable_rows
-from ..corpus.records import FORMAT_VERSION, Clip, InputError, Reject
+from ..corpus.records import FORMAT_VERSION, Clip, Example, InputError, Reject
 from ..corpus.store import decode_record, safe_name
 from ..corpus.workers import parallel_map
 
@@ -56,7 +56,28 @@ class RenderedClip:
     name: str
     source_sha256: str
     frames: int
+    sample_rate: int
     perturbations: Sequence[Perturbation]
+
+    def example(
+        self, suffix: str, instruction: str, attributes: dict[str, str], perturbation: Perturbation = REFERENCE
+    ) -> Example:
+        "The row that pairs one of its files with `instruction`."
+        clip, seconds = self.clip, round(perturbation.frames(self.frames) / self.sample_rate, 4)
+        return Example(
+            id=f"{clip.id}__{suffix}",
+            source_id=clip.id,
+            audio=self.audio(perturbation),
+            text=clip.text,
+            speaker=clip.speaker,
+            language=clip.language,
+            instruction=instruction,
+            attributes=attributes,
+            axis=perturbation.axis,
+            amount=perturbation.amount,
+            seconds=seconds,
+            sample_rate=self.sample_rate,
+        )
 
     def audio(self, perturbation: Perturbation) -> str:
         "The path of one of its files, relative to the output folder."
@@ -191,7 +212,9 @@ def render_clips(
             if REFERENCE.name not in outcome.refused:
                 made = job.perturbations
                 made = [p for p in made if p.name not in outcome.refused] if outcome.refused else made
-                rendered.append(RenderedClip(job.clip, job.name, outcome.source_sha256, outcome.frames, made))
+                rendered.append(
+                    RenderedClip(job.clip, job.name, outcome.source_sha256, outcome.frames, sample_rate, made)
+                )
     if not rendered:
         raise no_usable_rows(corpus.manifest, [*corpus.rejects, *rejects])
     kept = {clip.name for clip in rendered}

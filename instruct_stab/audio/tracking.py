@@ -23,7 +23,7 @@ _LOW_OCTAVE_COST = 0.03  # a multiple of the period correlates as well as the pe
 _JUMP_COST = 0.5  # per octave between frames
 _SWITCH_COST = 0.2  # per change of voicing
 
-# %% ../../nbs/lib/audio/tracking.ipynb #82207d16
+# %% ../../nbs/lib/audio/tracking.ipynb #8097ace0
 @kernel
 def _decimate(samples: Samples, taps: Samples, factor: int) -> Samples:
     count = len(samples) // factor
@@ -40,7 +40,7 @@ def _decimate(samples: Samples, taps: Samples, factor: int) -> Samples:
         low[_MARGIN + index] = total - rumble
     return low
 
-# %% ../../nbs/lib/audio/tracking.ipynb #a7e8a01d
+# %% ../../nbs/lib/audio/tracking.ipynb #3fdeefae
 @kernel
 def _correlate(low: Samples, frames: int, lags: int) -> tuple[Samples, Samples]:
     energy = np.zeros(len(low) + 1)
@@ -69,7 +69,7 @@ def _correlate(low: Samples, frames: int, lags: int) -> tuple[Samples, Samples]:
                 correlation[frame, lag] = (blocks[0, lag] + blocks[1, lag] + blocks[2, lag]) * norm
     return correlation, level
 
-# %% ../../nbs/lib/audio/tracking.ipynb #6a0495c4
+# %% ../../nbs/lib/audio/tracking.ipynb #7ff37966
 @kernel
 def _candidates(correlation: Samples, level: Samples, shortest: int) -> tuple[Positions, Positions]:
     frames, lags = correlation.shape
@@ -92,7 +92,7 @@ def _candidates(correlation: Samples, level: Samples, shortest: int) -> tuple[Po
                     octaves[frame, weakest], scores[frame, weakest] = octave, score
     return octaves, scores
 
-# %% ../../nbs/lib/audio/tracking.ipynb #7bcd9dea
+# %% ../../nbs/lib/audio/tracking.ipynb #5d0167fb
 @kernel
 def _best_path(octaves: Positions, scores: Positions) -> Positions:
     frames = len(scores)

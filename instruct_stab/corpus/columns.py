@@ -16,7 +16,8 @@ from .table import Table, column_key
 
 # %% ../../nbs/lib/corpus/columns.ipynb #07a6bff7
 FIELDS = {
-    "audio": "audio_path audio_filepath audio_file wav wav_path path file_name filename filepath file_path file 音频 路径",
+    "audio": "audio_path audio_filepath audio_file wav wav_path path "
+    "file_name filename filepath file_path file 音频 路径",
     "text": "transcript transcription sentence normalized_text 文本 文字 转写",
     "id": "utt_id utterance_id utt clip_id 编号",
     "speaker": "speaker_id spk spk_id speaker_name client_id 说话人",
@@ -74,7 +75,7 @@ def _why_not_a_label(column: str, values: Counter[str]) -> str | None:
         return "free text"
     return None
 
-# %% ../../nbs/lib/corpus/columns.ipynb #6e742ba3
+# %% ../../nbs/lib/corpus/columns.ipynb #eb6c8470
 @dataclass(frozen=True)
 class LabelColumns:
     "The columns taken as labels, and the others with the reason."

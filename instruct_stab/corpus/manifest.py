@@ -80,8 +80,13 @@ def _fault(cells: dict[str, str], names: dict[str, str]) -> tuple[str, str] | No
     return None
 
 # %% ../../nbs/lib/corpus/manifest.ipynb #0a3dc575
-def read_corpus(manifest: Path | str, labels: Sequence[str] | None = None, encoding: str = "utf-8-sig") -> Corpus:
-    "Read and check a manifest. `labels` names its label columns; by default they are recognised."
+def read_corpus(
+    manifest: Path | str, labels: Sequence[str] | None = None, encoding: str = "utf-8-sig", check_audio: bool = True
+) -> Corpus:
+    """Read and check a manifest. `labels` names its label columns; by default they are recognised.
+
+    Without `check_audio` no recording is opened, and clips have a rate and a length of 0.
+    """
     manifest = Path(manifest)
     table = read_table(manifest, ("audio", "text"), ALIASES, encoding)
     columns = choose_labels(table, labels)
@@ -97,7 +102,7 @@ def read_corpus(manifest: Path | str, labels: Sequence[str] | None = None, encod
         if not fault:
             audio, text = folder / path, cells["text"]
             try:
-                rate, seconds = probe_audio(audio)
+                rate, seconds = probe_audio(audio) if check_audio else (0, 0.0)
             except AudioError as error:
                 fault = error.kind, str(error)
             else:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Record', 'MARKER', 'atomic_path', 'write_jsonl', 'write_json', 'decode_record', 'read_jsonl', 'safe_name',
-           'folder_owner', 'claim_folder']
+           'folder_owner', 'claim_folder', 'claim_file']
 
 # %% ../../nbs/lib/corpus/store.ipynb #b10cd21e
 import hashlib
@@ -21,7 +21,7 @@ from filelock import FileLock, Timeout
 
 from .records import FORMAT_VERSION, InputError
 
-# %% ../../nbs/lib/corpus/store.ipynb #644b42bd
+# %% ../../nbs/lib/corpus/store.ipynb #5c065a2b
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     "A temporary path that replaces `path` when the block ends without an error."
@@ -122,3 +122,17 @@ def claim_folder(folder: Path, command: str, names: Sequence[str], inputs: Itera
     with lock:
         write_json(folder / MARKER, _Marker(command))
         yield
+
+# %% ../../nbs/lib/corpus/store.ipynb #f114d3da
+def claim_file(path: Path, fields: Sequence[str], inputs: Iterable[Path] = ()) -> None:
+    "Make sure that rows with `fields` can be written to `path` without losing anything."
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give --out a file, such as {path / 'rows.jsonl'}.")
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+        raise InputError(f"{path} is the input. Choose another --out.")
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file:
+            first = file.readline(1 << 20)
+        if not all(f'"{field}":'.encode() in first for field in (*fields, "format_version")):
+            raise InputError(f"{path} exists and this command did not write it. Choose another --out.")
+    path.parent.mkdir(parents=True, exist_ok=True)
