@@ -185,6 +185,7 @@ def main() -> None:
     "The `instruct-stab` program."
     # The audio path makes no BLAS call, and starting that library's thread pool costs time on every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(200_000)  # importing numba makes many objects and no garbage
     try:
         app()
     except InputError as error:

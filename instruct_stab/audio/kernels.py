@@ -12,15 +12,28 @@ from typing import TypeVar
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
-# %% ../../nbs/lib/audio/kernels.ipynb #4f373fb6
+# %% ../../nbs/lib/audio/kernels.ipynb #11f267c9
 Samples = NDArray[np.float32]
 Positions = NDArray[np.float64]  # in samples, with fractions
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
+class _QuickCache(FunctionCache):
+    "numba's own cache first imports the whole compiler, which takes a quarter of a second and is not needed to load."
+
+    def load_overload(self, signature: object, target_context: object) -> object:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, target_context)
+
+
 def kernel(function: Function) -> Function:
     "Compile `function` on first use, and keep the result on disk when it was defined in a file."
-    in_file = Path(function.__code__.co_filename).is_file()
-    return numba.njit(cache=in_file, nogil=True, fastmath=True, error_model="numpy")(function)
+    compiled = numba.njit(nogil=True, fastmath=True, error_model="numpy")(function)
+    if Path(function.__code__.co_filename).is_file():
+        compiled._cache = _QuickCache(function)
+    return compiled

@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from .files import HIGHEST_RATE, LOWEST_RATE, AudioError, read_audio, wav_bytes, write_wav
 from .perturbations import REFERENCE, Perturbation
@@ -198,6 +199,8 @@ def render_clips(
     work = [_Job(c, safe_name(c.id, spellings[c.id.lower()] > 1), perturbations_of(c)) for c in corpus.clips]
     root = out / AUDIO_FOLDER
     root.mkdir(exist_ok=True)
+    # Once glibc has freed a block this large, it stops returning each clip's buffers to the system for fresh ones.
+    np.empty(30 << 20, np.uint8)
     _remove_stale(root, lambda name: name.endswith(_PARTIAL))
     outcomes, headroom_db, reused = _render_all(work, root, sample_rate, headroom_db, jobs)
     rendered, rejects = [], []

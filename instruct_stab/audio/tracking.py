@@ -15,6 +15,7 @@ LOWEST_HZ, HIGHEST_HZ = 50, 800
 _TRACKING_HZ = 4000
 _HOP = 40  # samples of the low-rate copy
 _MARGIN = 256  # zeros on each side of that copy, more than any lag reaches
+_BATCH = 64  # frames that are correlated at once
 _CANDIDATES = 5  # per frame; candidate 0 means unvoiced
 
 _VOICING_THRESHOLD = 0.40  # the correlation at which voiced and unvoiced score the same
@@ -27,7 +28,7 @@ _SWITCH_COST = 0.2  # per change of voicing
 @kernel
 def _decimate(samples: Samples, taps: Samples, factor: int) -> Samples:
     count = len(samples) // factor
-    low = np.zeros(count + 2 * _MARGIN, np.float32)
+    low = np.zeros(count + 2 * _MARGIN + _BATCH * _HOP, np.float32)
     rumble = np.float32(0)
     for index in range(2, count - 2):
         around = samples[(index - 2) * factor :]
@@ -40,41 +41,65 @@ def _decimate(samples: Samples, taps: Samples, factor: int) -> Samples:
         low[_MARGIN + index] = total - rumble
     return low
 
-# %% ../../nbs/lib/audio/tracking.ipynb #3fdeefae
+# %% ../../nbs/lib/audio/tracking.ipynb #56df667a
+@kernel
+def _by_frame(signal: Samples, first: int, table: Samples) -> None:
+    "Fill `table[offset, frame]` with the sample that lies `offset` after the frame's start."
+    for offset in range(table.shape[0]):
+        row, source = table[offset], signal[first + offset :]
+        for frame in range(len(row)):
+            row[frame] = source[np.uint64(frame * _HOP)]
+
+
+@kernel
+def _block_products(table: Samples, early: int, late: int, sums: Samples) -> None:
+    "Per frame, the sum of products of the two blocks that begin at these offsets."
+    sums[:] = 0
+    for offset in range(0, _HOP, 5):
+        first, second = table[early + offset :], table[late + offset :]
+        for frame in range(len(sums)):
+            total = sums[frame]
+            for step in range(5):
+                total += first[step, frame] * second[step, frame]
+            sums[frame] = total
+
+
 @kernel
 def _correlate(low: Samples, frames: int, lags: int) -> tuple[Samples, Samples]:
-    energy = np.zeros(len(low) + 1)
-    for index in range(len(low)):
-        energy[index + 1] = energy[index] + low[index] * low[index]
-    span = 3 * _HOP
-    window_norm = np.empty(len(low) - span, np.float32)
-    for index in range(len(window_norm)):
-        window_norm[index] = 1 / np.sqrt(np.float32(energy[index + span] - energy[index]) + np.float32(1e-10))
-    blocks = np.zeros((3, lags), np.float32)
-    correlation, level = np.zeros((frames, lags), np.float32), np.zeros(frames, np.float32)
-    for frame in range(-2, frames):
-        start = _MARGIN + frame * _HOP - span // 2
-        newest = blocks[frame % 3]
+    "The normalised correlation by frame and lag, and each frame's level."
+    correlation, level = np.empty((frames, lags), np.float32), np.empty(frames, np.float32)
+    table, sums = np.empty((lags + _HOP, _BATCH), np.float32), np.empty(_BATCH, np.float32)
+    norms, energy = np.empty((lags + 1, _BATCH), np.float32), np.empty(_BATCH)
+    for first in range(0, frames, _BATCH - 2):
+        count, middle = min(_BATCH - 2, frames - first), lags // 2
+        _by_frame(low, _MARGIN + first * _HOP - 3 * _HOP // 2 - middle, table)
+        energy[:] = 0
+        for offset in range(lags + _HOP):
+            for frame in range(_BATCH):
+                energy[frame] += np.float64(table[offset, frame]) ** 2
+            start = offset + 1 - _HOP
+            if start >= 0:
+                for frame in range(_BATCH - 2):
+                    total = np.float32(energy[frame] + energy[frame + 1] + energy[frame + 2])
+                    norms[start, frame] = np.float32(1) / np.sqrt(abs(total) + np.float32(1e-10))
+                for frame in range(_BATCH):
+                    energy[frame] -= np.float64(table[start, frame]) ** 2
         for lag in range(lags):
-            early = start + 2 * _HOP - lag // 2
-            total = np.float32(0)
-            for offset in range(_HOP):
-                total += low[np.uint64(early + offset)] * low[np.uint64(early + lag + offset)]
-            newest[lag] = total
-        if frame >= 0:
-            level[frame] = 1 / window_norm[start]
-            for lag in range(lags):
-                early = start - lag // 2
-                norm = window_norm[np.uint64(early)] * window_norm[np.uint64(early + lag)]
-                correlation[frame, lag] = (blocks[0, lag] + blocks[1, lag] + blocks[2, lag]) * norm
+            early = middle - lag // 2
+            late = early + lag
+            _block_products(table, early, late, sums)
+            for frame in range(count):
+                total = sums[frame] + sums[frame + 1] + sums[frame + 2]
+                correlation[first + frame, lag] = total * norms[early, frame] * norms[late, frame]
+        for frame in range(count):
+            level[first + frame] = 1 / norms[middle, frame]
     return correlation, level
 
 # %% ../../nbs/lib/audio/tracking.ipynb #7ff37966
 @kernel
-def _candidates(correlation: Samples, level: Samples, shortest: int) -> tuple[Positions, Positions]:
+def _candidates(correlation: Samples, level: Samples, quiet: float, shortest: int) -> tuple[Positions, Positions]:
     frames, lags = correlation.shape
     octaves, scores = np.zeros((frames, _CANDIDATES)), np.full((frames, _CANDIDATES), -1e3)
-    quiet = _SILENCE * level.max()
     for frame in range(frames):
         row = correlation[frame]
         scores[frame, 0] = _VOICING_THRESHOLD - 5 * _LOW_OCTAVE_COST + max(0.0, 1 - level[frame] / quiet)
@@ -109,7 +134,10 @@ def _best_path(octaves: Positions, scores: Positions) -> Positions:
                     best, came_from[frame, state] = scores[frame - 1, previous] - cost, previous
             scores[frame, state] += best
     lags = np.zeros(frames)
-    state = int(scores[-1].argmax())
+    state = 0
+    for other in range(1, _CANDIDATES):  # `argmax` would have numba import SciPy, which takes 0.1 s
+        if scores[-1, other] > scores[-1, state]:
+            state = other
     for frame in range(frames - 1, -1, -1):
         if state > 0:
             lags[frame] = 2 ** octaves[frame, state]
@@ -123,4 +151,5 @@ def track_periods(samples: Samples, sample_rate: int) -> tuple[Positions, int]:
     low_rate = sample_rate / factor
     low = _decimate(samples, (np.hanning(4 * factor + 1)[:-1] / (2 * factor)).astype(np.float32), factor)
     correlation, level = _correlate(low, len(samples) // (factor * _HOP) + 1, int(low_rate / LOWEST_HZ) + 2)
-    return factor * _best_path(*_candidates(correlation, level, int(low_rate / HIGHEST_HZ))), factor * _HOP
+    candidates = _candidates(correlation, level, _SILENCE * float(level.max()), int(low_rate / HIGHEST_HZ))
+    return factor * _best_path(*candidates), factor * _HOP

@@ -68,6 +68,7 @@ class VariantMaker:
         self.samples, self.sample_rate, self.headroom_db = samples, sample_rate, headroom_db
         self.needed_db = 0  # the least headroom that fits every variant asked for so far
         self._block = sample_rate // 1600 * 16  # about 10 ms, in whole vectors
+        self._energies = _block_energies(samples, self._block)
         self._level_db = level_db(samples)
 
     @cached_property
@@ -79,7 +80,7 @@ class VariantMaker:
         least = max(_LEAST_VOICED_SECONDS * self.sample_rate, _LEAST_VOICED_SHARE * len(self.samples))
         if voiced_samples(self._marked) < least:
             raise AudioError("no pitch", "the clip has almost no voiced sound, so its pitch cannot be shifted")
-        return _block_energies(self.samples, self._block)
+        return self._energies
 
     def _changed(self, perturbation: Perturbation) -> tuple[Samples, float]:
         if perturbation.axis == "pitch":
@@ -90,7 +91,8 @@ class VariantMaker:
             samples = change_speed(self._marked, perturbation.amount)
         else:
             return self.samples, perturbation.amount
-        return samples, self._level_db - level_db(samples)
+        power = _block_energies(samples, 1 << 12).sum(dtype=float) / len(samples)
+        return samples, self._level_db - 10 * math.log10(power + 1e-20)
 
     def __call__(self, perturbation: Perturbation) -> NDArray[np.int16]:
         boost_db = perturbation.amount if perturbation.axis == "volume" else 0

@@ -1,0 +1,1 @@
+"""Timings and accuracy beside other tools. Not part of the installed package."""
