@@ -3,6 +3,7 @@
 As a program: python -m benchmarks.peers PEER MANIFEST OUT
 """
 
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterable
@@ -18,6 +19,7 @@ from instruct_stab.corpus.manifest import read_corpus
 
 # Peers get the same headroom as we do, so that none is charged with clipping.
 HEADROOM_DB = default_headroom_db(PAPER_PERTURBATIONS)
+OURS = "instruct_stab"
 Targets = Iterable[tuple[Perturbation, Path]]
 
 
@@ -76,6 +78,9 @@ def librosa_vocoder(source: Path, targets: Targets) -> None:
 
 
 PEERS: dict[str, Callable[[Path, Targets], None]] = {"Praat": praat, "SoX": sox, "librosa": librosa_vocoder}
+if not shutil.which("sox"):
+    del PEERS["SoX"]
+RIVAL = "SoX" if "SoX" in PEERS else "Praat"  # where only one peer is shown
 
 if __name__ == "__main__":
     peer, manifest, out = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])

@@ -8,23 +8,25 @@ __all__ = ['Recipe', 'RunSummary', 'TrainingSet', 'run_recipe']
 # %% ../../nbs/app/recipe.ipynb #7b3b0994
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..audio.perturbations import PAPER_PERTURBATIONS, REFERENCE, Perturbation, default_headroom_db
 from ..audio.render import AUDIO_FOLDER, RenderedClip, Rendering, common_rate, render_clips
-from ..corpus.manifest import Corpus, as_corpus, no_usable_rows
+from ..corpus.manifest import Corpus, as_corpus
 from ..corpus.records import FORMAT_VERSION, Clip, Example, InputError, Reject, keyed_random
 from ..corpus.split import SplitBy, has_own_split, held_out
 from ..corpus.store import claim_folder, write_json, write_jsonl
+from ..drift.generators import Generator, GrammarGenerator
 from ..drift.grammar import Grammar
 from ..drift.prosody import ProsodyPrompts
-from ..drift.seeds import clip_seed, distinct_seeds
+from ..drift.seeds import Dropped, clip_seed, distinct_seeds
 from ..drift.wording import Language
+from ..filtering import Filter
 from ..perturb import variant_examples
 from ..report.page import write_page
 from ..report.tally import Tally
-from ..rewrite import Rewrites, rewrite_seeds
+from ..rewrite import Rewrites, Rewriting, rewrite_seeds, served
 
 # %% ../../nbs/app/recipe.ipynb #5161995a
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Recipe:
     perturbations: tuple[Perturbation, ...] = PAPER_PERTURBATIONS
     sample_rate: int | None = None
     language: Language | None = None  # of the instructions; by default, each row's own
+    rewriting: Rewriting = Rewriting()
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -69,19 +72,6 @@ def _pair(rendered: RenderedClip, rewrites: Rewrites, prompts: ProsodyPrompts, r
     variants = rendered.perturbations if instructions else (REFERENCE, *rendered.perturbations)
     yield from variant_examples(rendered, variants, prompts, recipe.language, recipe.seed)
 
-
-def _with_instructions(corpus: Corpus, rewrites: Rewrites, language: Language | None) -> Corpus:
-    "The corpus without the clips whose labels got no instruction."
-    clips, rejects = [], list(corpus.rejects)
-    for clip in corpus.clips:
-        if fault := rewrites.faults.get(clip_seed(clip, language).id):
-            rejects.append(corpus.reject(clip, "no instruction", fault))
-        else:
-            clips.append(clip)
-    if not clips:
-        raise no_usable_rows(corpus.manifest, rejects)
-    return replace(corpus, clips=clips, rejects=rejects)
-
 # %% ../../nbs/app/recipe.ipynb #e45e349a
 @dataclass(frozen=True)
 class RunSummary:
@@ -92,6 +82,10 @@ class RunSummary:
     label_columns: list[str]
     ignored_columns: dict[str, str]
     label_sets: int
+    generator: str
+    filter: str  # the verifier and strategy, or "none"
+    instructions: int  # distinct ones that were kept
+    dropped: dict[str, int]  # candidates, by kind
     clips: dict[str, int]  # by split
     rows: dict[str, int]
     perturbed_rows: int
@@ -108,6 +102,7 @@ class TrainingSet:
 
     summary: RunSummary
     rejects: list[Reject]
+    dropped: list[Dropped]
     reused: int  # clips whose audio an earlier run had finished
 
 # %% ../../nbs/app/recipe.ipynb #aefc607d
@@ -141,18 +136,25 @@ def run_recipe(
     out: Path | str,
     recipe: Recipe | None = None,
     *,
+    generator: Generator | None = None,
+    screen: Filter | None = None,
     wording: Path | None = None,
     jobs: int | None = None,
 ) -> TrainingSet:
-    "Write a training set under `out`. `wording` is a folder of grammar files that replace ours."
+    """Write a training set under `out`. `wording` is a folder of grammar files that replace ours.
+
+    The embedded verifier screens an LLM's instructions, unless `screen` is another `Filter`.
+    """
     corpus, out, recipe = as_corpus(manifest), Path(out), recipe or Recipe()
-    grammar, prompts = Grammar(wording), ProsodyPrompts(recipe.perturbations, wording)
+    generator, prompts = generator or GrammarGenerator(Grammar(wording)), ProsodyPrompts(recipe.perturbations, wording)
+    screen = screen or (None if isinstance(generator, GrammarGenerator) else Filter())
     rate, headroom_db = common_rate(corpus.clips, recipe.sample_rate), default_headroom_db(recipe.perturbations)
     if recipe.split_by == "speaker" and not any(clip.speaker for clip in corpus.clips):
         raise InputError(f"{corpus.manifest} names no speakers. Add a `speaker` column, or split by clip.")
     with claim_folder(out, "run", (*_INDEX_FILES, AUDIO_FOLDER), corpus.files()):
-        rewrites = rewrite_seeds(distinct_seeds(corpus.clips, recipe.language), grammar, recipe.seed)
-        corpus = _with_instructions(corpus, rewrites, recipe.language)
+        seeds = distinct_seeds(corpus.clips, recipe.language)
+        rewrites = rewrite_seeds(seeds, generator, screen, recipe.rewriting, recipe.seed)
+        corpus = served(corpus, rewrites, recipe.language)
         for name in _INDEX_FILES:  # an index must never describe audio that is being replaced
             (out / name).unlink(missing_ok=True)
 
@@ -162,13 +164,17 @@ def run_recipe(
         done = render_clips(corpus, out, variants_of, rate, headroom_db, jobs)
         tallies, clips = _write_splits(out, done, rewrites, prompts, recipe), [r.clip for r in done.clips]
         rejects = sorted([*corpus.rejects, *done.rejects], key=lambda reject: reject.row)
-        write_jsonl(out / "rejected.jsonl", rejects)
+        write_jsonl(out / "rejected.jsonl", [*rejects, *rewrites.dropped])
         summary = RunSummary(
             manifest=corpus.manifest.name,
             recipe=recipe,
             label_columns=corpus.label_columns,
             ignored_columns=corpus.ignored_columns,
             label_sets=len(rewrites.kept),
+            generator=generator.name,
+            filter=f"{screen.verifier.name}, {screen.strategy}" if screen and screen.strategy != "none" else "none",
+            instructions=len(rewrites.candidates),
+            dropped=dict(Counter(candidate.kind for candidate in rewrites.dropped)),
             clips={split: tally.clips for split, tally in tallies.items()},
             rows={split: tally.rows for split, tally in tallies.items()},
             perturbed_rows=sum(tally.variants.total() for tally in tallies.values()),
@@ -177,7 +183,7 @@ def run_recipe(
             headroom_db=done.headroom_db,
             rejected=dict(Counter(reject.kind for reject in rejects)),
         )
-        labels = _label_table(clips, grammar)
-        write_page(out / "report.html", "run.html", summary=summary, tallies=tallies, labels=labels, rejects=rejects)
+        shown = {"labels": _label_table(clips, generator.grammar), "rejects": rejects, "dropped": rewrites.dropped}
+        write_page(out / "report.html", "run.html", summary=summary, tallies=tallies, **shown)
         write_json(out / "summary.json", summary)
-    return TrainingSet(summary, rejects, done.reused)
+    return TrainingSet(summary, rejects, rewrites.dropped, done.reused)

@@ -15,6 +15,7 @@ from random import Random
 import msgspec
 
 from ..corpus.records import InputError, keyed_random
+from .distinct import Distinct
 from .lexicon import Lexicon, Meaning, Words
 from .phrases import label_phrases, phrase_lists
 from .wording import LANGUAGES, Language, capitalised, check_templates, read_wording
@@ -83,9 +84,10 @@ class Grammar:
         "A different instruction for each cell. They depend only on the arguments and the wording files."
         meanings = self.lexicon.meanings(attributes, language)
         random = keyed_random(seed, language, *(f"{column}={value}" for column, value in sorted(attributes.items())))
-        cell_of: dict[str, Cell] = {}
+        written, distinct = {}, Distinct()
         for cell in self.cells:
             for _ in range(_TRIES):
-                if cell_of.setdefault(self._sentence(meanings, cell, language, random), cell) is cell:
+                if distinct.add(text := self._sentence(meanings, cell, language, random)):
+                    written[cell] = text
                     break
-        return {cell: instruction for instruction, cell in cell_of.items()}
+        return written
