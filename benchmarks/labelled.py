@@ -33,7 +33,5 @@ def judged(rows: pd.DataFrame, screen: Screen) -> pd.DataFrame:
     "The rows that got a verdict, with it and without their text."
     verdicts = pd.DataFrame(map(asdict, screen(claims_of(rows))), index=rows.index)
     if failed := verdicts.keep.isna().sum():
-        print(
-            f"{failed} of {len(rows)} rows got no verdict and are left out: {verdicts.reason[verdicts.keep.isna()].iloc[0]}"
-        )
+        print(f"{failed} of {len(rows)} rows are left out, unjudged: {verdicts.reason[verdicts.keep.isna()].iloc[0]}")
     return rows.drop(columns=["attributes", "instruction"]).join(verdicts).dropna(subset="keep").astype({"keep": bool})

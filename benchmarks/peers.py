@@ -65,15 +65,15 @@ def praat(source: Path, targets: Targets) -> None:
 
 def librosa_vocoder(source: Path, targets: Targets) -> None:
     "The phase vocoder, at its defaults."
-    import librosa
+    from librosa.effects import pitch_shift, time_stretch
 
     samples, rate = soundfile.read(source, dtype="float32")
     for perturbation, path in targets:
         changed = samples
         if perturbation.axis == "pitch":
-            changed = librosa.effects.pitch_shift(samples, sr=rate, n_steps=perturbation.amount)
+            changed = pitch_shift(samples, sr=rate, n_steps=perturbation.amount)
         elif perturbation.axis == "speed":
-            changed = librosa.effects.time_stretch(samples, rate=perturbation.amount)
+            changed = time_stretch(samples, rate=perturbation.amount)
         _write(path, changed, rate, perturbation)
 
 

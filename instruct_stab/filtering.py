@@ -86,5 +86,6 @@ class Filter:
             return [Verdict(True, None, None, "It was not checked.")] * len(claims)
         if self.strategy == "cascade":
             return self._cascade(claims)
-        margin = {"threshold": -1, "scoring": _BORDERLINE, "voting": 10}[self.strategy]
-        return self._vote(claims, lambda _, first: first.score is None or abs(first.score - self.threshold) > margin)
+        if self.strategy == "scoring":
+            return self._vote(claims, lambda _, v: v.score is None or abs(v.score - self.threshold) > _BORDERLINE)
+        return self._vote(claims, lambda *_: self.strategy == "threshold")

@@ -15,7 +15,9 @@ PROGRAM = Path(sys.executable).with_name("instruct-stab")
 def command(*words, code=0, cwd=None):
     "Run the program, check its exit code, and return all that it printed."
     done = subprocess.run([PROGRAM, *map(str, words)], capture_output=True, text=True, cwd=cwd, timeout=600)
-    assert done.returncode in (code if isinstance(code, tuple) else (code,)) and "Traceback (most" not in done.stderr, done.stdout + done.stderr
+    assert done.returncode in (code if isinstance(code, tuple) else (code,)) and "Traceback (most" not in done.stderr, (
+        done.stdout + done.stderr
+    )
     return done.stdout + done.stderr
 
 

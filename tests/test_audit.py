@@ -112,7 +112,9 @@ def test_an_unreadable_or_copied_reply_is_no_verdict(reply):
 
 
 def numbered(folder, count):
-    return write_rows(folder / "in.jsonl", [{"attributes": {"age": n}, "instruction": f'Be "{n}".\n'} for n in range(count)])
+    return write_rows(
+        folder / "in.jsonl", [{"attributes": {"age": n}, "instruction": f'Be "{n}".\n'} for n in range(count)]
+    )
 
 
 def test_a_failed_call_is_no_verdict_and_the_key_is_written_nowhere(tmp_path, monkeypatch):

@@ -16,7 +16,12 @@ from tests.helpers import command, corpus_of, rows_of
 @pytest.fixture(scope="module")
 def training_set(tmp_path_factory):
     folder = tmp_path_factory.mktemp("set")
-    clips = [{"id": "with space", "text": "Two\nlines."}, {"text": "你好"}, {"seconds": 26}, {"text": "word " * 196, "seconds": 9}]
+    clips = [
+        {"id": "with space", "text": "Two\nlines."},
+        {"text": "你好"},
+        {"seconds": 26},
+        {"text": "word " * 196, "seconds": 9},
+    ]
     rows = [clip | {"emotion": "sad", "split": "train"} for clip in clips] + [{"emotion": "happy", "split": "dev"}]
     slower = choose_perturbations(pitch=[], speed=[0.8], volume=[])
     run_recipe(corpus_of(folder, rows), folder / "set", Recipe(1, 0.5, perturbations=slower))
@@ -48,7 +53,9 @@ def test_cosyvoice_gets_its_instruction_and_loses_no_row_silently(training_set, 
 
 
 def test_parler(training_set, tmp_path):
-    assert "--max_duration_in_seconds 33" in command("export", training_set, "--format", "parler", "--out", tmp_path / "out")
+    assert "--max_duration_in_seconds 33" in command(
+        "export", training_set, "--format", "parler", "--out", tmp_path / "out"
+    )
     loaded = datasets.load_dataset(str(tmp_path / "out"), cache_dir=str(tmp_path / "cache"))
     assert loaded["train"].features["audio"].sampling_rate == 16000
     for split, name in {"train": "train", "validation": "valid"}.items():
@@ -63,7 +70,9 @@ def test_lhotse(training_set, tmp_path):
     command("export", training_set, "--format", "lhotse", "--out", tmp_path)
     cuts = lhotse.load_manifest(tmp_path / "cuts_train.jsonl.gz")
     lhotse.validate(cuts, read_data=True)
-    assert [cut.supervisions[0].instruction for cut in cuts] == [r["instruction"] for r in rows_of(training_set / "train.jsonl")]
+    assert [cut.supervisions[0].instruction for cut in cuts] == [
+        r["instruction"] for r in rows_of(training_set / "train.jsonl")
+    ]
 
 
 def test_a_newer_format_is_refused(training_set, tmp_path):

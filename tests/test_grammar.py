@@ -14,7 +14,9 @@ from tests.helpers import command, corpus_of, rows_of
 GRAMMAR = Grammar()
 own_words = st.text("abcxyz好坏{}%<>", min_size=2, max_size=9)
 known = {name: st.sampled_from(list(slot.values)) for name, slot in GRAMMAR.lexicon.slots.items() if slot.values}
-label_sets = st.fixed_dictionaries({}, optional={name: values | own_words for name, values in known.items()} | {"room": own_words})
+label_sets = st.fixed_dictionaries(
+    {}, optional={name: values | own_words for name, values in known.items()} | {"room": own_words}
+)
 
 
 @given(label_sets.filter(bool), st.sampled_from(["en", "zh"]))
@@ -56,9 +58,14 @@ def test_a_user_replaces_the_wording(tmp_path):
     manifest = corpus_of(tmp_path, [{"emotion": "sad"}, {"emotion": "SAD"}, {"emotion": "sad", "text": "你好"}])
     command("grammar", "--out", tmp_path / "words")
     patterns = tmp_path / "words/patterns.toml"
-    patterns.write_text('[plea]\ndescription = "a plea"\nen = ["oh, for {nouns}!"]\nzh = ["求{nouns}"]\n', encoding="utf-8")
+    patterns.write_text(
+        '[plea]\ndescription = "a plea"\nen = ["oh, for {nouns}!"]\nzh = ["求{nouns}"]\n', encoding="utf-8"
+    )
     words = ("rewrite", manifest, "--out", tmp_path / "out.jsonl", "--grammar", tmp_path / "words")
     assert "2 label sets" in command(*words)
-    assert {(row["pattern"], row["language"]) for row in rows_of(tmp_path / "out.jsonl")} == {("plea", "en"), ("plea", "zh")}
+    assert {(row["pattern"], row["language"]) for row in rows_of(tmp_path / "out.jsonl")} == {
+        ("plea", "en"),
+        ("plea", "zh"),
+    }
     patterns.write_text(patterns.read_text("utf-8").replace("for {nouns}", "well"), encoding="utf-8")
     assert "would drop the labels" in command(*words, code=1)

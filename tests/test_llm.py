@@ -50,7 +50,10 @@ def test_reasoning_never_reaches_the_answer(answer):
 @pytest.mark.parametrize(
     "answer",
     [
-        *(completion("Yes", f) for f in ("length", "content_filter", "tool_calls", "insufficient_system_resource", None)),
+        *(
+            completion("Yes", f)
+            for f in ("length", "content_filter", "tool_calls", "insufficient_system_resource", None)
+        ),
         completion("<think>Yes, I think"),
         completion("", reasoning_content="Yes"),
         completion("Yes</think>"),
@@ -123,7 +126,10 @@ def test_passing_errors_are_retried_and_a_silent_server_times_out():
 
 
 def test_a_server_that_fails_everything_is_not_sent_everything():
-    with serve(lambda call: error(500, "down", **{"Retry-After": "0"})) as server, pytest.raises(StopRun, match="in a row"):
+    with (
+        serve(lambda call: error(500, "down", **{"Retry-After": "0"})) as server,
+        pytest.raises(StopRun, match="in a row"),
+    ):
         ask(server, questions(2000))
     assert len(server.calls) < 400
 
@@ -188,7 +194,9 @@ class Batches:
             text = request["body"]["messages"][0]["content"]
             answer = {"1": completion("cut", "length"), "2": error(400, "bad")}.get(text, completion(text))
             response = {"status_code": answer.status, "body": answer.body}
-            lines += [json.dumps({"custom_id": request["custom_id"], "response": response, "error": None})] * (text != "3")
+            lines += [json.dumps({"custom_id": request["custom_id"], "response": response, "error": None})] * (
+                text != "3"
+            )
         return Answer("\n".join(lines).encode())
 
 

@@ -74,7 +74,10 @@ def test_a_missing_column_is_named(tmp_path):
             "librispeech",
             "7-12-0000",
             "test-clean/7/12/7-12-0000.flac",
-            {"test-clean/7/12/7-12.trans.txt": "7-12-0000 A LINE\n", "SPEAKERS.TXT": ";ID |SEX\n7    | F | test-clean\n"},
+            {
+                "test-clean/7/12/7-12.trans.txt": "7-12-0000 A LINE\n",
+                "SPEAKERS.TXT": ";ID |SEX\n7    | F | test-clean\n",
+            },
             {"gender": "F"},
         ),
         (
@@ -90,7 +93,10 @@ def test_the_layouts_of_the_public_releases(tmp_path, monkeypatch, name, clip, a
     monkeypatch.setattr("benchmarks.corpora._CLIP_IDS", tmp_path)
     (tmp_path / f"{name}.txt").write_text(clip)
     corpus_of(tmp_path, [{}])
-    for path, content in {audio: (tmp_path / "0.wav").read_bytes(), **{p: t.encode() for p, t in files.items()}}.items():
+    for path, content in {
+        audio: (tmp_path / "0.wav").read_bytes(),
+        **{p: t.encode() for p, t in files.items()},
+    }.items():
         (tmp_path / name / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name / path).write_bytes(content)
     assert [(c.id, c.attributes) for c in real_corpus(name, tmp_path, tmp_path / "work").clips] == [(clip, attributes)]

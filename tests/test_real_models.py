@@ -16,7 +16,10 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 def test_batched_cached_decoding_equals_the_librarys(monkeypatch):
     monkeypatch.setattr("instruct_stab.llm.local.has_bfloat16", lambda: False)
-    local, questions = LocalModel(MODEL), ["What is the capital of France?", "Say hi.", "What is two plus two, in one word?"]
+    local, questions = (
+        LocalModel(MODEL),
+        ["What is the capital of France?", "Say hi.", "What is two plus two, in one word?"],
+    )
     requests = [Request((("system", "Answer briefly."), ("user", text)), temperature=0) for text in questions]
     replies, (tokenizer, model) = dict(local.answer(requests, lambda _: True)), local._loaded
     for index, request in enumerate(requests):
@@ -30,7 +33,17 @@ def test_batched_cached_decoding_equals_the_librarys(monkeypatch):
 def real_server():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    words = [PROGRAM.with_name("transformers"), "serve", MODEL, "--host", "127.0.0.1", "--port", str(port), "--device", "cpu"]
+    words = [
+        PROGRAM.with_name("transformers"),
+        "serve",
+        MODEL,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--device",
+        "cpu",
+    ]
     with subprocess.Popen([*words, "--default-seed", "0"]) as server:
         try:
             for _ in range(3000):

@@ -28,7 +28,10 @@ def unlike_others(call):
         ("```text\nSound\nsad.\n```", "Sound sad."),
         ("好的，以下是改写后的指令：\n“请用悲伤的语气。”", "请用悲伤的语气。"),
         ("Sound [laughter]sad.<|endof<|x|>prompt|>", "Sound sad."),
-        ("Sorry to ask, but I can't use the last take: sound sad.", "Sorry to ask, but I can't use the last take: sound sad."),
+        (
+            "Sorry to ask, but I can't use the last take: sound sad.",
+            "Sorry to ask, but I can't use the last take: sound sad.",
+        ),
         ("Next scene:\n\nsad voice.", "Next scene: sad voice."),
     ],
 )
@@ -38,7 +41,13 @@ def test_wrapping_is_removed(reply, instruction):
 
 @pytest.mark.parametrize(
     "reply",
-    ["I’m sorry, but I can’t help with that.", "I cannot fulfill this request.", "抱歉，我无法提供这类内容。", "[sigh]", "sad " * 200],
+    [
+        "I’m sorry, but I can’t help with that.",
+        "I cannot fulfill this request.",
+        "抱歉，我无法提供这类内容。",
+        "[sigh]",
+        "sad " * 200,
+    ],
 )
 def test_a_reply_without_an_instruction_is_refused(reply):
     with pytest.raises(ValueError):
@@ -66,7 +75,9 @@ def test_near_duplicates_are_dropped_and_an_unjudged_cell_is_not_paid_for_again(
         generator = LlmGenerator(open_model("model", server.url))
         assert len(rewrite_seeds(SEEDS, generator).candidates) == 1
         result = rewrite_seeds(SEEDS, generator, lambda claims: [no_verdict("down")] * len(claims))
-    assert not result.kept and {dropped.kind for dropped in result.dropped} == {"failed call"} and len(server.calls) == 24
+    assert (
+        not result.kept and {dropped.kind for dropped in result.dropped} == {"failed call"} and len(server.calls) == 24
+    )
 
 
 def test_run_with_two_llms(tmp_path):
@@ -79,7 +90,16 @@ def test_run_with_two_llms(tmp_path):
     manifest = corpus_of(tmp_path, [{"emotion": "sad"}] * 5)
     with serve(both) as server:
         words = ["run", manifest, "--out", tmp_path / "set", "--regenerations", 0, "--generator-price", "1,10"]
-        words += ["--generator", "gpt-writer", "--generator-url", server.url, "--verifier", "gpt-judge", "--verifier-url", server.url]
+        words += [
+            "--generator",
+            "gpt-writer",
+            "--generator-url",
+            server.url,
+            "--verifier",
+            "gpt-judge",
+            "--verifier-url",
+            server.url,
+        ]
         assert "gpt-writer: 24 calls to make" in command(*words, "--estimate") and not server.calls
         said = command(*words)
     assert "same family" in said and "2,400 tokens in and 480 out, $0.0072" in said and len(server.calls) == 48

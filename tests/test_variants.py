@@ -17,7 +17,7 @@ from instruct_stab.perturb import perturb_corpus
 from tests.helpers import corpus_of, rows_of
 
 
-@pytest.mark.parametrize(("rate", "index"), zip(RATES, (9, 0, 17, 12, 3, 10), strict=True))
+@pytest.mark.parametrize(("rate", "index"), list(zip(RATES, (9, 0, 17, 12, 3, 10), strict=True)))
 def test_each_variant_changes_its_own_property_only(speech, rate, index):
     make = VariantMaker(read_audio(read_corpus(speech).clips[index].audio, rate), rate, 11)
     reference = make(REFERENCE).astype(np.float32)

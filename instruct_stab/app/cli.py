@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['app', 'run', 'rewrite', 'audit', 'perturb', 'export', 'sample', 'grammar', 'reproduce', 'main']
 
-# %% ../../nbs/app/cli.ipynb #df2243d8
+# %% ../../nbs/app/cli.ipynb #0652d540
 import gc
+import io
 import logging
 import os
 import re
@@ -297,6 +298,8 @@ def main() -> None:
     # The audio path makes no BLAS call, and starting that library's thread pool costs time on every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(200_000)  # importing numba makes many objects and no garbage
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may not show the user's column names
     log = logging.getLogger("instruct_stab")
     log.setLevel(logging.INFO)
     log.addHandler(logging.StreamHandler())

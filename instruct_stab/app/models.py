@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     "Replace each parameter whose type is a dataclass with one option for each of its fields."
     own = inspect.signature(command).parameters
-    groups = {name: parameter.annotation for name, parameter in own.items() if is_dataclass(parameter.annotation)}
+    groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
     options = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @wraps(command)

@@ -55,7 +55,7 @@ def chosen_language(choice: LanguageChoice) -> "Language | None":
 
 def chosen_perturbations(**typed: str | None) -> tuple[Perturbation, ...]:
     "The variants that `--pitch`, `--speed` and `--volume` ask for."
-    amounts = {}
+    amounts: dict[str, list[float]] = {}
     for axis, text in typed.items():
         try:
             amounts |= {} if text is None else {axis: [float(item) for item in listed(text)]}

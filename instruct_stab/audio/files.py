@@ -6,8 +6,11 @@
 __all__ = ['LOWEST_RATE', 'HIGHEST_RATE', 'SHORTEST_SECONDS', 'MOST_SAMPLES', 'SILENT_DB', 'AudioError', 'check_length',
            'probe_audio', 'level_db', 'read_audio', 'write_wav', 'wav_bytes']
 
-# %% ../../nbs/lib/audio/files.ipynb #02ff9b03
+# %% ../../nbs/lib/audio/files.ipynb #7dec51b5
+import errno
+import io
 import math
+import os
 import re
 import struct
 from collections.abc import Iterator
@@ -118,8 +121,10 @@ def write_wav(path: Path | str, pcm: NDArray[np.int16], sample_rate: int) -> Non
     # Header and samples go in one call: the `wave` module's two calls cost the system half as much again.
     layout = (b"fmt ", 16, 1, 1, sample_rate, 2 * sample_rate, 2, 16)
     header = _HEADER.pack(b"RIFF", wav_bytes(len(pcm)) - 8, b"WAVE", *layout, b"data", pcm.nbytes)
-    with open(path, "wb") as file:  # noqa: PTH123 - making a Path of each name costs 2% of the job
-        file.write(header + pcm.data)
+    with io.FileIO(path, "w") as file:
+        size = os.writev(file.fileno(), [header, pcm.data]) if os.name == "posix" else file.write(header + pcm.data)
+    if size != wav_bytes(len(pcm)):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
 
 
 def wav_bytes(frames: int) -> int:

@@ -72,7 +72,7 @@ def _walk_pitch(out: Samples, source: Samples, marks: Positions, voiced: NDArray
 
 def shift_pitch(clip: Marked, semitones: float) -> Samples:
     "The clip at another pitch, with its length and formants unchanged."
-    out = np.zeros_like(clip.padded)
+    out = np.zeros(len(clip.padded), np.float32)
     _walk_pitch(out, clip.padded, clip.marks, clip.voiced, 2 ** (semitones / 12))
     return out[clip.padding : -clip.padding]
 

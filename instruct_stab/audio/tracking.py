@@ -104,8 +104,8 @@ def _candidates(correlation: Samples, level: Samples, quiet: float, shortest: in
         row = correlation[frame]
         scores[frame, 0] = _VOICING_THRESHOLD - 5 * _LOW_OCTAVE_COST + max(0.0, 1 - level[frame] / quiet)
         for lag in range(shortest, lags - 1):
-            before, here, after = row[lag - 1], row[lag], row[lag + 1]
-            if here > 0.15 and here > before and here >= after:
+            before, here, after = row[np.uint64(lag - 1)], row[np.uint64(lag)], row[np.uint64(lag + 1)]
+            if (here > 0.15) & (here > before) & (here >= after):  # one branch to predict, not three
                 shift = 0.5 * (before - after) / (before - 2 * here + after)
                 octave = np.log2(lag + shift)
                 score = here - 0.25 * (before - after) * shift - _LOW_OCTAVE_COST * octave

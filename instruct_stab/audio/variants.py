@@ -50,7 +50,7 @@ def _quantise(samples: Samples, gain: float, pcm: NDArray[np.int16]) -> int:
     "Fill `pcm` and return its largest magnitude, which shows any overflow."
     scale, peak = np.float32(gain * 32768), np.int32(0)
     for index in range(len(samples)):
-        value = np.int32(np.rint(samples[index] * scale))
+        value = np.int32(np.rint(samples[np.uint64(index)] * scale))
         peak = max(peak, np.int32(abs(value)))
         pcm[index] = value
     return int(peak)

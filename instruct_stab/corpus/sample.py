@@ -61,9 +61,8 @@ def _synthesise(folder: Path) -> list[dict[str, str]]:
     for index, (name, labels) in enumerate(_VOICES.items()):
         locale, speaker, quality = name.split("-")
         stem = f"en/{locale}/{speaker}/{quality}/{name}"
-        voice = PiperVoice.load(
-            *(hf_hub_download("rhasspy/piper-voices", stem + end) for end in (".onnx", ".onnx.json"))
-        )
+        weights, settings = (hf_hub_download("rhasspy/piper-voices", stem + end) for end in (".onnx", ".onnx.json"))
+        voice = PiperVoice.load(weights, settings)
         for number, (text, speed) in enumerate(zip(_SENTENCES[index :: len(_VOICES)], cycle(_LENGTH_SCALES)), 1):
             config = SynthesisConfig(length_scale=_LENGTH_SCALES[speed], noise_scale=0, noise_w_scale=0, volume=0.7)
             samples = np.concatenate([chunk.audio_int16_array for chunk in voice.synthesize(text, config)])

@@ -113,6 +113,6 @@ def error_outcome(status: int, body: str) -> Outcome:
 
 REMEDIES: dict[str, str] = {
     "billing": "Add credit or raise the account's limit",
-    "key": "Check the key in the environment",
+    "key": "Check the key, in INSTRUCT_STAB_GENERATOR_KEY, INSTRUCT_STAB_VERIFIER_KEY or the provider's variable",
     "model": "Check the model's name and the URL",
 }

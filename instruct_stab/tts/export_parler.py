@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['write_parler']
 
-# %% ../../nbs/lib/tts/export_parler.ipynb #432b111d
+# %% ../../nbs/lib/tts/export_parler.ipynb #9ef3fdb9
 import json
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 
 import pyarrow as pa
 
@@ -44,7 +44,7 @@ def write_parler(rows: Sequence[ExportRow], split: str, out: Destination) -> lis
     short = [row.seconds for row in rows if row.seconds <= _SHORTEST_SECONDS]
     long = [row.seconds for row in rows if row.seconds >= _LONGEST_SECONDS]
     wordy = [size for row in rows if (size := len(row.example.instruction)) >= _LONGEST_DESCRIPTION]
-    outside = [
+    outside: list[tuple[Sized, str, str]] = [
         (short, f"last {_SHORTEST_SECONDS} s or less", "--min_duration_in_seconds 0"),
         (long, f"last {_LONGEST_SECONDS} s or more", f"--max_duration_in_seconds {int(max(long, default=0)) + 1}"),
         (wordy, "have a very long description", f"--max_text_length {max(wordy, default=0) + 1}"),

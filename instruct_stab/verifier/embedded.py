@@ -53,7 +53,7 @@ def _asked(claim: Claim) -> list[tuple[str, Label]]:
 
 
 def _faults(claim: Claim, read: _Probabilities) -> Iterator[_Fault]:
-    performed = "role" if read.form[2] > read.form[1] else "execution"
+    performed: Drift = "role" if read.form[2] > read.form[1] else "execution"
     action = {"role": "speaks as a character", "execution": "performs a line"}[performed]
     labels = f" for {', '.join(claim.attributes)}" if claim.attributes else ""
     yield _Fault(1 - read.form[0], performed, f"It {action} instead of giving an instruction{labels}.")
