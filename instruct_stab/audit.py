@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import cast
 
-from .corpus.records import FORMAT_VERSION, Reject
+from .corpus.records import FORMAT_VERSION, InputError, Reject
 from .corpus.store import claim_file, write_jsonl
 from .drift.claims_file import ClaimRow, ClaimsFile, read_claims
 from .drift.seeds import FAILED_CALL
@@ -63,5 +63,7 @@ def audit_rows(source: ClaimsFile | Path | str, out: Path | str, screen: Screen 
             )
             audit.rejects.append(Reject(name, source.path.name, row.number, kind, verdict.reason))
     audit.rejects.sort(key=lambda reject: reject.row)
+    if out.exists() and out.stat().st_size and all(row["keep"] is None for row in audit.rows):
+        raise InputError(f"No row got a verdict, so {out} is left as it was. {audit.rejects[0]}.")
     write_jsonl(out, audit.rows)
     return audit

@@ -75,7 +75,8 @@ class Filter:
         verdicts, (low, high) = [self._judged(verdict) for verdict in self.embedded.verify(claims)], self.clear_scores
         unclear = [index for index, v in enumerate(verdicts) if v.score is None or low < v.score < high]
         voted = self._vote(
-            [claims[i] for i in unclear], lambda i, first: first.keep in (None, verdicts[unclear[i]].keep)
+            [claims[i] for i in unclear],
+            lambda i, first: first.keep is not None and first.keep == verdicts[unclear[i]].keep,
         )
         for index, verdict in zip(unclear, voted, strict=True):
             verdicts[index] = verdict
@@ -87,5 +88,5 @@ class Filter:
         if self.strategy == "cascade":
             return self._cascade(claims)
         if self.strategy == "scoring":
-            return self._vote(claims, lambda _, v: v.score is None or abs(v.score - self.threshold) > _BORDERLINE)
+            return self._vote(claims, lambda _, v: v.score is not None and abs(v.score - self.threshold) > _BORDERLINE)
         return self._vote(claims, lambda *_: self.strategy == "threshold")

@@ -63,8 +63,10 @@ class Rewrites:
 
     @property
     def faults(self) -> dict[str, str]:
-        "For each seed without an instruction, the last reason."
-        return {dropped.seed_id: dropped.reason for dropped in self.dropped if dropped.seed_id not in self.kept}
+        "For each seed without an instruction, the first reason."
+        return {
+            dropped.seed_id: dropped.reason for dropped in reversed(self.dropped) if dropped.seed_id not in self.kept
+        }
 
 # %% ../nbs/02_constrained_rewriting.ipynb #f59bfa4e
 def _candidate(task: Task, text: str, generator: str) -> Candidate:
@@ -112,8 +114,8 @@ def rewrite_seeds(
             kind, reason = fault or ("near-duplicate", "It is worded like another instruction for these labels.")
             fields = candidate.id, candidate.seed_id, candidate.attributes, candidate.instruction
             result.dropped.append(Dropped(*fields, kind, reason, verdict.score if verdict else None))
-            if verdict is None or verdict.keep is not None:
-                tasks.append(replace(task, attempt=attempt, objection=reason if verdict else task.objection))
+            if verdict and verdict.keep is not None:
+                tasks.append(replace(task, attempt=attempt, objection=reason))
     return result
 
 # %% ../nbs/02_constrained_rewriting.ipynb #f0768b65

@@ -44,6 +44,7 @@ CLAIMS = [Claim({"emotion": "sad"}, "Sound sad.")]
         ("scoring", [9, 0, 0], True, 1),
         ("scoring", [1, 9, 9], False, 1),
         ("scoring", [6, 7, 0], True, 2),
+        ("scoring", [None, 9, 9], True, 3),
         ("scoring", [6, 2, 2], False, 3),
     ],
 )

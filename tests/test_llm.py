@@ -125,13 +125,36 @@ def test_passing_errors_are_retried_and_a_silent_server_times_out():
         assert "timed out" in ask(server, questions(1), timeout_seconds=0.05)[0].reason
 
 
-def test_a_server_that_fails_everything_is_not_sent_everything():
-    with (
-        serve(lambda call: error(500, "down", **{"Retry-After": "0"})) as server,
-        pytest.raises(StopRun, match="in a row"),
-    ):
-        ask(server, questions(2000))
+@pytest.mark.parametrize("answer", [error(500, "down", **{"Retry-After": "0"}), completion("Hm", "length")])
+def test_a_server_that_fails_everything_is_not_sent_everything(answer):
+    with serve(lambda call: answer) as server:
+        assert all(isinstance(result, Failure) for result in ask(server, questions(2000)))
     assert len(server.calls) < 400
+
+
+def test_an_outage_stops_the_run_but_rows_that_always_fail_do_not():
+    with serve(lambda call: echo(call) if int(call.last_message) < 5 else fault) as server:
+        fault = Answer({"error": "Your input was flagged by moderation"}, 403)
+        for _ in range(2):
+            assert ask(server, questions(200), concurrency=4)[:5] == list("01234")
+        fault = error(500, "down", **{"Retry-After": "0"})
+        with pytest.raises(StopRun, match="in a row"):
+            ask(server, questions(200), concurrency=4)
+
+
+def test_an_abandoned_call_counts_against_the_cap_and_is_not_repeated():
+    with serve(echo, 0.5) as server, pytest.raises(StopRun, match="spending cap"):
+        ask(server, questions(10), price=Price(0, 1000), budget=Budget(0.05), max_tokens=20, timeout_seconds=0.2)
+    assert len(server.calls) == 2
+
+
+def test_a_token_limit_that_is_too_large_is_lowered_not_dropped():
+    def small(call):
+        return Answer({"error": "max_tokens is too large"}, 400) if call.json["max_tokens"] > 3000 else echo(call)
+
+    with serve(small) as server:
+        assert ask(server, questions(1)) == ["0"]
+    assert server.calls[-1].json["max_tokens"] == 2048
 
 
 def test_refused_fields_are_renamed_or_dropped():
@@ -193,6 +216,9 @@ class Batches:
         for request in reversed(self.files[int(number)]):
             text = request["body"]["messages"][0]["content"]
             answer = {"1": completion("cut", "length"), "2": error(400, "bad")}.get(text, completion(text))
+            answer = (
+                error(400, "unsupported temperature") if "temperature" in request["body"] and text == "9" else answer
+            )
             response = {"status_code": answer.status, "body": answer.body}
             lines += [json.dumps({"custom_id": request["custom_id"], "response": response, "error": None})] * (
                 text != "3"
@@ -212,3 +238,8 @@ def test_a_batch_is_paid_for_once_and_its_bad_lines_are_failures():
         assert model.usage.failed == 3 and model.usage.dollars == pytest.approx(4 * 0.01)
         ask(server, questions(6), batch=True)
     assert [len(file) for file in batches.files] == [5, 1, 3]
+
+
+def test_batch_lines_refused_over_a_field_are_sent_again_without_it():
+    with serve(Batches()) as server:
+        assert ask(server, questions(10)[8:], batch=True) == ["8", "9"]

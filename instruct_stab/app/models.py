@@ -63,7 +63,7 @@ class Calls:
     estimate: Annotated[bool, Option("--estimate", help="Print the calls and cost to expect, and stop.")] = False
     max_tokens: Annotated[int | None, Option(min=1, help="Of a reply, with its reasoning. Default: 8192.")] = None
     concurrency: Annotated[int, Option(min=1, max=512, help="The most calls in flight.")] = 32
-    timeout: Annotated[float, Option(min=0.1, help="Seconds to wait for one reply.")] = 600
+    timeout: Annotated[float, Option(min=0.1, max=86400, help="Seconds to wait for one reply.")] = 600
     batch: Annotated[bool, Option("--batch", help="Use the Batch API: half the price, within a day.")] = False
     cache: Annotated[Path | None, Option(help="The folder of cached replies. Default: your cache folder.")] = None
 

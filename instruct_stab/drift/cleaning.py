@@ -13,15 +13,23 @@ from .slots import CONTROL_TOKEN
 # %% ../../nbs/lib/drift/cleaning.ipynb #e6361804
 LONGEST_REWRITE = 600  # characters
 _REFUSAL = re.compile(
-    r"""^(?:(?:I'm|I\ am)\ (?:\w+\ )?sorry|sorry|I\ apologi[sz]e|unfortunately|I'm\ afraid)?[,.!\ ]*(?:but\ )?
-    I(?:\ (?:can't|cannot|can\ not|won't|will\ not|must\ decline)|(?:'m|\ am)\ (?:unable|not\ able)\ to)
-    \ ?(?:be\ able\ to\ )?
-    (?:help|assist|comply|fulfil|provide|create|generate|write|produce|do\ th|complete|continue|[.!]|$)
-    |\bas\ an\ (?:AI|artificial|language\ model)\b
-    |^(?:[很非常十分]*(?:抱歉|对不起|不好意思))?[，,。！\ ]*我(?:暂时|目前)?(?:无法|不能|没办法)
-    (?:协助|帮|提供|生成|完成|满足|回答|处理)
-    |作为(?:一[个名])?(?:AI|人工智能|语言模型)""",
+    r"""^(?:(?:(?:I'm|I\ am)\ (?:\w+\ )?)?(?:sorry|afraid)|I\ apologi[sz]e|unfortunately)?[,.!\ ]*(?:but\ )?
+    (?:I\ (?:can't|cannot|can\ not|won't|will\ not|must\ decline|don't\ feel\ comfortable)
+    |(?:I'm|I\ am)\ (?:unable|not\ able|not\ comfortable|not\ allowed))
+    # A requester may also begin so: "I can't stand a rushed read".
+    (?!\ (?:stand|bear|hear|use|wait|understand|stress|follow|accept|have|keep\ up|make\ out|settle)\b)
+    |^as\ an?\ (?:AI|artificial|(?:large\ )?language\ model)[^.]{0,40}\bI\b
+    |^[很非常十分]*(?:抱歉|对不起|不好意思)[^。]{0,20}(?:无法|不能|没办法|不便|不了)
+    |^我(?:暂时|目前)?(?:无法|不能|没办法)(?!接受|忍受|听)|^作为(?:一[个名])?(?:AI|人工智能|语言模型)""",
     re.IGNORECASE | re.VERBOSE,
+)
+_THINKING = re.compile(
+    r"^(?:\w+[,.，]\s*)?(?:so,? )?(?:the user (?:wants|is asking|asks|has|gave)|let me think|用户(?:想|要|希望|给))",
+    re.IGNORECASE,
+)
+_GREETING = re.compile(
+    r"\A(?:(?:sure|certainly|of course|okay|ok|here you go|好的|当然|没问题|可以)[,.!:，。！： ]*\n|#.*\n|\s)+",
+    re.IGNORECASE,
 )
 _LEAD_IN = re.compile(
     r"""\A(?:(?:sure|certainly|of\ course|okay)[,.!]\s+)?
@@ -40,7 +48,9 @@ def clean_rewrite(reply: str) -> str:
     text = re.sub(r"```\w*|\*\*", "", reply).strip()
     if _REFUSAL.search(text.replace("’", "'")):
         raise ValueError("the model refused")
-    text = _LEAD_IN.sub("", text).strip()
+    if _THINKING.search(text):
+        raise ValueError("the reply is the model's reasoning")
+    text = _LEAD_IN.sub("", _GREETING.sub("", text)).strip()
     # What follows an empty line is commentary or a second try, unless the first part leads up to it.
     text = " ".join(re.split(r"(?<![:：\n])\n\s*\n", text)[0].split())
     while CONTROL_TOKEN.search(text):  # removing one can form another

@@ -8,7 +8,7 @@ __all__ = ['BatchServer']
 # %% ../../nbs/lib/llm/batch.ipynb #2eebc0a8
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,14 +96,17 @@ class BatchServer:
                         remedy = REMEDIES.get(error_outcome(response.get("status_code") or 400, error), "")
                         yield result["custom_id"], Reply(failure=self.endpoint.redacted(error)), remedy
 
-    def _collect(self, client: "OpenAI", submitted: _Submitted, indices: dict[str, int]) -> Answered:
+    def _collect(
+        self, client: "OpenAI", submitted: _Submitted, indices: dict[str, int], resend: Callable[[int, str], bool]
+    ) -> Answered:
         batch, stop = self._ended(client, submitted.id), ""
         wanted, others = indices.keys() & submitted.keys, [key for key in submitted.keys if key not in indices]
         for key, reply, remedy in self._replies(client, batch):
             stop = f"{reply.failure}. {remedy}" if remedy else stop
             if key in wanted:
                 wanted.remove(key)
-                yield indices[key], reply
+                if not (reply.failure.startswith("{") and resend(indices[key], reply.failure)):
+                    yield indices[key], reply
         write_json(self._note(batch.id), _Submitted(batch.id, others)) if others else self._note(batch.id).unlink()
         if batch.status == "failed":
             stop = f"{self.endpoint.redacted(batch.errors)}. Put that right"
@@ -114,10 +117,21 @@ class BatchServer:
         )
 
     def answer(self, requests: Sequence[Request], admit: Admit) -> Answered:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        due = list(range(len(requests)))
+        while due:
+            indices, due = {cache_key(self.identity, requests[index]): index for index in due}, []
+            yield from self._round(requests, indices, admit, due)
+
+    def _round(self, requests: Sequence[Request], indices: dict[str, int], admit: Admit, again: list[int]) -> Answered:
+        "Adds to `again` the requests that were refused over a field that we can change."
         import openai
 
-        self.folder.mkdir(parents=True, exist_ok=True)
-        indices = {cache_key(self.identity, request): index for index, request in enumerate(requests)}
+        def resend(index: int, error: str) -> bool:
+            again.extend([index] * (adapted := self.endpoint.adapt(sample_body, error)))
+            return adapted
+
+        sample_body = self.endpoint.body(requests[0])
         noted = [decode_record(path.read_bytes(), _Submitted, str(path)) for path in sorted(self.folder.glob("*.json"))]
         under_way = [submitted for submitted in noted if not indices.keys().isdisjoint(submitted.keys)]
         sent = {key for submitted in under_way for key in submitted.keys}
@@ -130,7 +144,7 @@ class BatchServer:
         try:
             with self.endpoint.client(max_retries=5) as client:
                 for submitted in under_way + [self._submit(client, part) for part in _parts(lines)]:
-                    yield from self._collect(client, submitted, indices)
+                    yield from self._collect(client, submitted, indices, resend)
         except openai.APIError as error:
-            remedy = f"Run again to collect the batches noted in {self.folder}, or leave out --batch"
+            remedy = f"Run again to collect the batches noted in {self.folder}, or delete the note of one that is lost"
             raise StopRun(f"The Batch API at {self.endpoint.url}: {self.endpoint.redacted(error)}. {remedy}.") from None

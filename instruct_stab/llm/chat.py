@@ -36,6 +36,7 @@ class Reply:
     failure: str = ""
     input_tokens: int = 0
     output_tokens: int = 0
+    abandoned: bool = False  # we stopped waiting, so its cost is unknown
     format_version: int = FORMAT_VERSION
 
 
@@ -83,6 +84,8 @@ def finished_reply(content: str, finish_reason: object, input_tokens: int, outpu
         failure = _FINISHES.get(str(finish_reason), f"the reply ended with {str(finish_reason)[:40]!r}, not 'stop'")
     elif _OPEN_REASONING.search(text):
         failure = "the reply ended inside its reasoning"
+    elif re.search(r"[\ud800-\udfff]", text):
+        failure = "the reply holds half a character"
     elif not text:
         failure = "the reply was empty"
     return Reply("" if failure else text, failure, input_tokens, output_tokens)

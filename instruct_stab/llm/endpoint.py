@@ -31,11 +31,14 @@ _PROVIDER_KEYS = {
 
 def find_key(role: str, url: str) -> str:
     "The key for `role` at `url`, from the environment; empty for a server that may need none."
-    parts, own = urlsplit(url), f"INSTRUCT_STAB_{role.upper()}_KEY"
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise InputError(f"--{role}-url must look like http://localhost:8000/v1.")
-    if parts.password or parts.query:
-        raise InputError(f"--{role}-url holds a password or a query. Give the plain URL, and the key in {own}.")
+    own = f"INSTRUCT_STAB_{role.upper()}_KEY"
+    try:
+        if (parts := urlsplit(url)).scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError
+    except ValueError:
+        raise InputError(f"--{role}-url must look like http://localhost:8000/v1.") from None
+    if "@" in parts.netloc or parts.query:
+        raise InputError(f"--{role}-url holds a login or a query. Give the plain URL, and the key in {own}.")
     provider = _PROVIDER_KEYS.get(parts.hostname) if parts.scheme == "https" else None
     # OpenAI's own convention pairs its key with OPENAI_BASE_URL, and servers on this machine often reuse the name.
     paired = url.rstrip("/") == os.environ.get("OPENAI_BASE_URL", "").rstrip("/")
@@ -75,16 +78,23 @@ class Endpoint:
     def body(self, request: Request) -> dict[str, Any]:
         "The JSON to send."
         new_name = self.url.startswith(OPENAI_URL) or "max_tokens" in self.refused
-        body = {"model": self.model, "messages": request.chat(), "temperature": request.temperature}
-        body["max_completion_tokens" if new_name else "max_tokens"] = self.max_tokens
-        return {name: value for name, value in body.items() if name not in self.refused} | self.extra
+        body: dict[str, Any] = {"model": self.model, "messages": request.chat()}
+        body |= {} if "temperature" in self.refused else {"temperature": request.temperature}
+        return body | self.extra | {"max_completion_tokens" if new_name else "max_tokens": self.max_tokens}
 
     def adapt(self, sent: dict[str, Any], message: str) -> bool:
-        "Learn from an error that names a field of ours. True if asking again may now succeed."
-        fields = ("max_tokens", "max_completion_tokens", "temperature")
-        named = [name for name in fields if name in sent and name not in self.extra and name in message]
-        self.refused.update(named[:1])
-        return bool(named)
+        "Learn from an error about a field of ours. True if asking again may now succeed. A token limit always stays."
+        limit = sent.get("max_tokens") or sent["max_completion_tokens"]
+        unsupported = re.search(r"unsupported|not support|unknown|unrecogni[sz]ed|deprecated", message, re.IGNORECASE)
+        if "temperature" in message and "temperature" in sent and "temperature" not in self.extra:
+            self.refused.add("temperature")
+        elif unsupported and "max_tokens" in message and "max_tokens" in sent:
+            self.refused.add("max_tokens")
+        elif re.search("max_(completion_)?tokens|maximum context length", message) and limit >= 1024:
+            self.max_tokens = min(self.max_tokens, limit // 2)
+        else:
+            return False
+        return True
 
     def redacted(self, message: object) -> str:
         "A server's words, short and without the key, which some servers echo whole or masked."
@@ -92,7 +102,7 @@ class Endpoint:
         return " ".join(re.sub(r"\bsk-[\w*.-]+|\S*\*{4}\S*", "[key]", text).split())[:300]
 
 # %% ../../nbs/lib/llm/endpoint.ipynb #4c522226
-Outcome = Literal["billing", "key", "model", "limit", "retry", "failed"]
+Outcome = Literal["billing", "key", "model", "limit", "retry", "failed", "timeout"]
 _BILLING = re.compile(
     r"insufficient[_ ](quota|balance|credits?)|credit.balance|(spend|usage|billing_hard)_limit|arrearage|PerDay",
     re.IGNORECASE,
@@ -101,9 +111,11 @@ _BAD_KEY = re.compile(r"API_KEY_INVALID|API key (not valid|expired)|invalid.api.
 
 
 def error_outcome(status: int, body: str) -> Outcome:
-    "What an HTTP error means: the first three end the run, the next two pass, and the last fails one request."
+    "What an HTTP error means: those in `REMEDIES` end the run, `limit` and `retry` pass, and `failed` is final."
     if status == 402 or _BILLING.search(body):
         return "billing"
+    if status == 403 and re.search("moderation|flagged|content.policy", body, re.IGNORECASE):
+        return "failed"
     if status in (401, 403) or _BAD_KEY.search(body):
         return "key"
     if status == 404 or re.search(r"model_not_found|Model Not Exist", body):

@@ -28,6 +28,7 @@ from .server import Server
 
 # %% ../../nbs/lib/llm/model.ipynb #b3796824
 Parsed = TypeVar("Parsed")
+_MOST_FAILURES = 20  # with no success at all, before we stop paying for more
 _log = logging.getLogger("instruct_stab")
 
 
@@ -59,27 +60,37 @@ class LanguageModel:
         sizes = f"about {tokens[0]:,} tokens in and {tokens[1]:,} out{cost}"
         return f"{self.name}: {len(requests):,} calls to make, {sizes}, plus any reasoning."
 
+    def _most_dollars(self, request: Request) -> float:
+        return self.price.of(2 * prompt_tokens(request), self.max_tokens) if self.price else 0.0
+
+    @property
+    def _is_hopeless(self) -> bool:
+        return self.usage.failed >= _MOST_FAILURES and self.usage.failed == self.usage.calls and not self.usage.cached
+
     def _count(self, request: Request, reply: Reply) -> None:
         tokens = reply.input_tokens, reply.output_tokens
         if reply.text and not any(tokens):  # a server that reports no usage
             tokens = prompt_tokens(request), estimated_tokens(reply.text)
         dollars = self.price.of(*tokens) if self.price else 0.0
-        self.budget.settle((id(self), request), dollars)
+        self.budget.settle((id(self), request), self._most_dollars(request) if reply.abandoned else dollars)
         self.usage.calls += 1
         self.usage.input_tokens += tokens[0]
         self.usage.output_tokens += tokens[1]
         self.usage.dollars = (self.usage.dollars or 0) + dollars if self.price else None
 
     def _call(self, requests: list[Request], task: str) -> Iterator[tuple[Request, Reply]]:
-        "Call for every request, or stop at the cap."
+        "Call for every request, unless nothing but failures come. Stop at the cap."
 
         def admit(index: int) -> bool:
-            most = self.price.of(2 * prompt_tokens(due[index]), self.max_tokens) if self.price else 0.0
-            return self.budget.hold((id(self), due[index]), most)
+            return not self._is_hopeless and self.budget.hold((id(self), due[index]), self._most_dollars(due[index]))
 
         _log.info(self.estimate(due := requests))
+        most = sum(map(self._most_dollars, due))
+        if isinstance(self.backend, BatchServer) and most > (left := self.budget.cap - self.budget.spent) > 0:
+            advice = "They could cost $%.2f at most, so the cap splits them into about %d batches, one after another."
+            _log.warning(f"{advice} Lower --max-tokens or raise --max-cost for fewer.", most, math.ceil(most / left))
         with tqdm(desc=task, total=len(requests), unit="call", disable=None, delay=0.5) as progress:
-            while due:
+            while due and not self._is_hopeless:
                 answered = set()
                 for index, reply in self.backend.answer(due, admit):
                     self._count(due[index], reply)
@@ -112,7 +123,8 @@ class LanguageModel:
                     self.usage.failed += 1
                 else:
                     cache.put(keys[request], reply)
-        return [answers[request] for request in requests]
+        unsent = Failure(f"not sent, after the first {self.usage.failed} calls to {self.name} had all failed")
+        return [answers.get(request, unsent) for request in requests]
 
 # %% ../../nbs/lib/llm/model.ipynb #5c9f6e22
 def open_model(
@@ -140,6 +152,8 @@ def open_model(
         )
     if concurrency < 1:
         raise InputError(f"--concurrency is {concurrency}. Give 1 or more.")
+    if ours := {"model", "messages", "n", "stream", "max_tokens", "max_completion_tokens"}.intersection(extra or ()):
+        raise InputError(f"--{role}-extra may not set `{min(ours)}`. Leave it out; the token limit is --max-tokens.")
     endpoint = Endpoint(name, url, find_key(role, url), extra=extra or {}, timeout_seconds=timeout_seconds)
     endpoint.max_tokens = max_tokens or endpoint.max_tokens
     backend = BatchServer(endpoint, cache / "batches") if batch else Server(endpoint, concurrency)

@@ -33,6 +33,10 @@ class _Error:
     wait_seconds: float | None = None  # that the server asked for
 
 
+# Not tried again in this run: the server may still finish the call and bill it.
+_TIMED_OUT = _Error("timeout", "the call timed out; raise --timeout")
+
+
 def _asked_wait(headers: "Headers") -> float | None:
     for name, seconds in (
         ("retry-after-ms", lambda value: float(value) / 1000),
@@ -57,6 +61,8 @@ def _call(client: "OpenAI", endpoint: Endpoint, request: Request) -> Reply | _Er
         if outcome == "failed" and endpoint.adapt(body, text):
             return _call(client, endpoint, request)
         return _Error(outcome, f"HTTP {status}: {endpoint.redacted(text)}", _asked_wait(error.response.headers))
+    except openai.APITimeoutError:
+        return _TIMED_OUT
     except openai.APIConnectionError as error:
         return _Error("retry", f"{error.message} {endpoint.redacted(error.__cause__ or '')}".strip())
     except ValueError:
@@ -64,7 +70,7 @@ def _call(client: "OpenAI", endpoint: Endpoint, request: Request) -> Reply | _Er
 
 # %% ../../nbs/lib/llm/server.ipynb #270bf7d7
 _MOST_TRIES = {"retry": 4, "limit": 12}
-_MOST_FAILURES_IN_A_ROW = 30
+_MOST_FAILURES_IN_A_ROW = 30  # beyond those in flight together, which can share one passing cause
 
 
 class _Calls:
@@ -87,6 +93,9 @@ class _Calls:
         has_room = len(self.started) + len(self.again) < self.most
         return self.fresh.popleft() if self.fresh and has_room and admit(self.fresh[0]) else None
 
+    def started_before(self, moment: float) -> int | None:
+        return next((index for index, started in self.started.items() if started < moment), None)
+
     def settle(self, index: int, result: Reply | _Error) -> Reply | None:
         "The request's final reply, or None if it will be tried again."
         started, now = self.started.pop(index), time.monotonic()
@@ -96,8 +105,8 @@ class _Calls:
         self.tries[index, result.outcome] += 1
         tries = self.tries[index, result.outcome]
         if tries >= _MOST_TRIES.get(result.outcome, 0):
-            self.failures_in_a_row += 1
-            return Reply(failure=result.message)
+            self.failures_in_a_row += result.outcome != "failed"
+            return Reply(failure=result.message, abandoned=result is _TIMED_OUT)
         wait = min(0.25 * 2**tries, 60) * random.uniform(0.5, 1) if result.wait_seconds is None else result.wait_seconds
         if result.outcome == "limit":
             self.paused_until = max(self.paused_until, now + wait)
@@ -135,13 +144,17 @@ class Server:
                 if not calls.started and (stop or not (calls.again or calls.fresh and admit(calls.fresh[0]))):
                     break
                 with suppress(Empty):
-                    index, result = results.get(timeout=0.02)
+                    # The client's own timeout starts again with every byte, and some servers send blank lines to wait.
+                    late = calls.started_before(time.monotonic() - self.endpoint.timeout_seconds)
+                    index, result = results.get(timeout=0.02) if late is None or results.qsize() else (late, _TIMED_OUT)
+                    if index not in calls.started:
+                        continue
                     if isinstance(result, _Error) and result.outcome in REMEDIES:
                         stop = f"{result.message}. {REMEDIES[result.outcome]}"
                         del calls.started[index]
                     elif reply := calls.settle(index, result):
                         yield index, reply
-                        if calls.failures_in_a_row >= _MOST_FAILURES_IN_A_ROW and not stop:
+                        if calls.failures_in_a_row >= _MOST_FAILURES_IN_A_ROW + self.concurrency and not stop:
                             stop = f"{reply.failure} ({calls.failures_in_a_row} requests in a row). Check the server"
         if stop:
             raise StopRun(

@@ -55,8 +55,10 @@ def _level(slot: str, value: str) -> str:
         return ""
     bare = _DEGREE.sub("", value.casefold())
     key = _lexicon().meaning(slot, _COMPARATIVES.get(bare, bare), "en").key or ""
-    if slot == "age" and (years := re.search(r"\d+", key or value)):
-        return next((level for level, (first, last) in AGE_YEARS.items() if first <= int(years[0][:4]) <= last), "")
+    if slot == "age" and (numbers := [int(digits) for digits in re.findall(r"\d{1,4}", key or value)]):
+        above, below = (bool(re.search(bound, value.casefold())) for bound in (r"\+|>|over|以上", r"<|under|以下"))
+        years = sum(numbers) // len(numbers) + 10 * above - 3 * below
+        return next((level for level, (first, last) in AGE_YEARS.items() if first <= years <= last), "")
     return key if key in LEVELS[slot] else ""
 
 

@@ -49,7 +49,7 @@ def read_verdict(reply: str, instruction: str = "") -> Verdict:
         raise ValueError("the reply holds several verdicts" if answers else "the reply holds no verdict in JSON")
     answer = answers.pop()
     # A high score beside a named fault is the model's confidence in that fault.
-    score = answer.score if answer.drift == "none" else min(answer.score, THRESHOLD)
+    score = answer.score if answer.drift == "none" else min(answer.score, 10 - answer.score)
     return Verdict(score > THRESHOLD, answer.drift, score, " ".join(answer.reason.split())[:500])
 
 # %% ../../nbs/lib/verifier/llm.ipynb #cb551e22
