@@ -107,7 +107,7 @@ def recognise_variants(clips: Sequence[Clip], tools: Sequence[str] = (OURS, RIVA
     import jiwer
     import torch
 
-    tokenizer, model = load_pretrained("AutoModelForCTC", RECOGNISER)
+    tokenizer, model = load_pretrained("AutoModelForCTC", RECOGNISER, mask_time_prob=0.0)
     rows = []
     for clip in clips:
         truth = " ".join(re.findall(r"[A-Z']+", clip.text.upper()))

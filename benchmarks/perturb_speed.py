@@ -51,6 +51,7 @@ def time_tools(clips: Sequence[Clip], rounds: int, copies: int) -> pd.DataFrame:
             manifests[count] = write_manifest(Path(scratch) / f"{count}.csv", listed)
         measure([PROGRAM, "perturb", manifests[1], "--out", out])  # compiles the kernels if need be
         runs = [(OURS, 1, 0), *((OURS, count, jobs) for count in manifests for jobs in (1, 2))]
+        runs += 2 * [run for run in runs if run[1] == 1]  # these last seconds, so chance moves them most
         for number in range(rounds):
             for tool, count, jobs in runs + [(peer, 1, 0) for peer in PEERS if peer != "librosa" or number == 0]:
                 shutil.rmtree(out)

@@ -663,6 +663,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                       'instruct_stab/report/study.py'),
                                             'instruct_stab.report.study.Study.table': ( 'lib/report/study.html#study.table',
                                                                                         'instruct_stab/report/study.py'),
+                                            'instruct_stab.report.study._fingerprint': ( 'lib/report/study.html#_fingerprint',
+                                                                                         'instruct_stab/report/study.py'),
                                             'instruct_stab.report.study.tool_colours': ( 'lib/report/study.html#tool_colours',
                                                                                          'instruct_stab/report/study.py')},
             'instruct_stab.report.tally': { 'instruct_stab.report.tally.Tally': ( 'lib/report/tally.html#tally',

@@ -5,9 +5,12 @@
 # %% auto #0
 __all__ = ['PALETTE', 'GREY', 'Study', 'tool_colours']
 
-# %% ../../nbs/lib/report/study.ipynb #7952ac8f
+# %% ../../nbs/lib/report/study.ipynb #bca254e2
+import hashlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -19,20 +22,40 @@ from ..corpus.records import InputError
 from ..corpus.store import atomic_path
 from .checkout import find_checkout
 
-# %% ../../nbs/lib/report/study.ipynb #aa37a39c
+# %% ../../nbs/lib/report/study.ipynb #b64c5819
 PALETTE = sns.color_palette("colorblind")
 GREY = PALETTE[7]
 
 
-class Study:
-    "The folders and the theme of one notebook's run."
+def _fingerprint(root: Path, variables: Mapping[str, Any]) -> str:
+    "Changes with the parameters, the code and our own data."
+    named = [(name, value) for name, value in variables.items() if name[0].islower()]
+    digest = hashlib.sha256(
+        repr(sorted(pair for pair in named if isinstance(pair[1], str | int | float | list))).encode()
+    )
+    for pattern in (
+        "nbs/0*.ipynb",
+        "instruct_stab/**/*.py",
+        "instruct_stab/data/**/*.*",
+        "benchmarks/*.py",
+        "data/drift/*",
+    ):
+        for path in sorted(root.glob(pattern)):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
 
-    def __init__(self, profile: str, redraw: bool = False, corpora: str = "") -> None:
-        self.profile, self.redraw, self.root = profile, redraw, find_checkout()
+
+class Study:
+    "The folders and the theme of one notebook's run. `variables` is its `globals()`, for the parameters."
+
+    def __init__(self, variables: Mapping[str, Any]) -> None:
+        profile, corpora = variables["profile"], variables.get("corpora")
+        self.profile, self.redraw, self.root = profile, variables.get("redraw", False), find_checkout()
+        self._inputs = _fingerprint(self.root, variables)
         self.work = self.root / "runs" / profile
         self.tables = self.root / "data/results" if profile == "full" else self.work / "results"
         self.figures = (self.root if profile == "full" else self.work) / "figures"
-        for folder in (self.work, self.tables, self.figures):
+        for folder in (self.work / "finished", self.tables, self.figures):
             folder.mkdir(parents=True, exist_ok=True)
         sys.path.append(str(self.root))  # study cells import `benchmarks`, which is not installed
         sns.set_theme("notebook", "whitegrid", PALETTE, rc={"svg.hashsalt": "instruct_stab", "grid.color": ".92"})
@@ -41,11 +64,12 @@ class Study:
             self.say(f"There is no folder `{corpora}`, so nothing is measured again.")
 
     def table(self, name: str, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-        "The table as saved, after computing it unless this run only redraws."
-        path = self.tables / f"{name}.csv"
-        if not self.redraw:
+        "The table as saved, after computing it unless this run only redraws or an equal run has finished it."
+        path, receipt = self.tables / f"{name}.csv", self.work / "finished" / name
+        if not self.redraw and not (path.exists() and receipt.exists() and receipt.read_text() == self._inputs):
             with atomic_path(path) as partial:
                 compute().to_csv(partial, index=False, float_format="%.6g", lineterminator="\n")
+            receipt.write_text(self._inputs)
         elif not path.exists():
             raise InputError(f"There is no table {path} to redraw from. Run this notebook without `redraw`.")
         return pd.read_csv(path, keep_default_na=False, na_values=[""])
