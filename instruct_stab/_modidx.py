@@ -220,6 +220,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                      'instruct_stab/audio/variants.py'),
                                               'instruct_stab.audio.variants._block_energies': ( 'lib/audio/variants.html#_block_energies',
                                                                                                 'instruct_stab/audio/variants.py'),
+                                              'instruct_stab.audio.variants._mean_power': ( 'lib/audio/variants.html#_mean_power',
+                                                                                            'instruct_stab/audio/variants.py'),
                                               'instruct_stab.audio.variants._quantise': ( 'lib/audio/variants.html#_quantise',
                                                                                           'instruct_stab/audio/variants.py'),
                                               'instruct_stab.audio.variants._restore_contour': ( 'lib/audio/variants.html#_restore_contour',

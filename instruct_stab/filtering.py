@@ -36,9 +36,9 @@ class Filter:
     strategy: Strategy = "threshold"
     threshold: float = THRESHOLD
     votes: int = 3
-    # The cascade settles up to the first score and from the second: on the development rows, the surer half of what the
-    # shipped adapter keeps. Its scores end near 9.8, so choose these again for another adapter.
-    clear_scores: tuple[float, float] = (0.3, 9.76)
+    # The cascade settles up to the first score and from the second: on the development rows, the surest third of what
+    # the shipped adapter keeps. Its scores end near 9.8, so choose these again for another adapter.
+    clear_scores: tuple[float, float] = (0.3, 9.77)
     embedded: Verifier = field(default_factory=EmbeddedVerifier)
 
     def __post_init__(self) -> None:

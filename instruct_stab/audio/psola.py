@@ -51,7 +51,8 @@ def _step(
 
 # %% ../../nbs/lib/audio/psola.ipynb #e2bd30f9
 @kernel
-def _walk_pitch(out: Samples, source: Samples, marks: Positions, voiced: NDArray[np.bool_], ratio: float) -> None:
+def _walk_pitch(source: Samples, marks: Positions, voiced: NDArray[np.bool_], ratio: float) -> Samples:
+    out = np.zeros(len(source), np.float32)
     first, position, shift = 0, marks[0], 0.0
     while first < len(voiced):
         last = first
@@ -68,17 +69,18 @@ def _walk_pitch(out: Samples, source: Samples, marks: Positions, voiced: NDArray
         first = min(last + 1, len(voiced))
         _step(out, source, position, marks[first], shift, 0.0, np.inf)
         position, shift = marks[first], 0.0
+    return out
 
 
 def shift_pitch(clip: Marked, semitones: float) -> Samples:
     "The clip at another pitch, with its length and formants unchanged."
-    out = np.zeros(len(clip.padded), np.float32)
-    _walk_pitch(out, clip.padded, clip.marks, clip.voiced, 2 ** (semitones / 12))
+    out = _walk_pitch(clip.padded, clip.marks, clip.voiced, 2 ** (semitones / 12))
     return out[clip.padding : -clip.padding]
 
 # %% ../../nbs/lib/audio/psola.ipynb #d0ff9d0a
 @kernel
-def _walk_speed(out: Samples, source: Samples, marks: Positions, end: int, factor: float) -> None:
+def _walk_speed(source: Samples, marks: Positions, end: int, factor: float) -> Samples:
+    out = np.zeros(end + int(marks[0]), np.float32)
     origin, last = marks[0], len(marks) - 1
     index, position, shift = 0, marks[0], 0.0
     while position < end:
@@ -95,11 +97,11 @@ def _walk_speed(out: Samples, source: Samples, marks: Positions, end: int, facto
             next_shift = np.rint(position + length - marks[target])
         _step(out, source, position, marks[target] + next_shift, shift, next_shift, np.inf)
         index, position, shift = target, marks[target] + next_shift, next_shift
+    return out
 
 
 def change_speed(clip: Marked, factor: float) -> Samples:
     "The clip spoken `factor` times as fast, at the same pitch."
     end = clip.padding + round((len(clip.padded) - 2 * clip.padding) / factor)
-    out = np.zeros(end + clip.padding, np.float32)
-    _walk_speed(out, clip.padded, clip.marks, end, float(factor))
+    out = _walk_speed(clip.padded, clip.marks, end, float(factor))
     return out[clip.padding : end]

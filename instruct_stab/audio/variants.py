@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from .files import AudioError, level_db
+from .files import AudioError
 from .kernels import Samples, kernel
 from .marks import Marked, mark_pitch, voiced_samples
 from .perturbations import Perturbation
@@ -46,14 +46,26 @@ def _restore_contour(samples: Samples, wanted: Samples, block: int) -> None:
 
 
 @kernel
-def _quantise(samples: Samples, gain: float, pcm: NDArray[np.int16]) -> int:
-    "Fill `pcm` and return its largest magnitude, which shows any overflow."
-    scale, peak = np.float32(gain * 32768), np.int32(0)
+def _mean_power(samples: Samples) -> float:
+    total = 0.0
+    for energy in _block_energies(samples, 1 << 12):
+        total += energy
+    return total / len(samples) + 1e-20
+
+
+@kernel
+def _quantise(samples: Samples, gain: float, power: float) -> tuple[NDArray[np.int16], int]:
+    """16-bit samples, and their largest magnitude, which shows any overflow.
+
+    Given a `power`, they are brought to it before the `gain`.
+    """
+    scale = np.float32(gain * 32768 * (np.sqrt(power / _mean_power(samples)) if power else 1.0))
+    pcm, peak = np.empty(len(samples), np.int16), np.int32(0)
     for index in range(len(samples)):
-        value = np.int32(np.rint(samples[np.uint64(index)] * scale))
+        value = np.int32(np.rint(samples[index] * scale))
         peak = max(peak, np.int32(abs(value)))
         pcm[index] = value
-    return int(peak)
+    return pcm, int(peak)
 
 # %% ../../nbs/lib/audio/variants.ipynb #ffb7a1c0
 _LEAST_VOICED_SECONDS, _LEAST_VOICED_SHARE = 0.05, 0.05
@@ -68,8 +80,7 @@ class VariantMaker:
         self.samples, self.sample_rate, self.headroom_db = samples, sample_rate, headroom_db
         self.needed_db = 0  # the least headroom that fits every variant asked for so far
         self._block = sample_rate // 1600 * 16  # about 10 ms, in whole vectors
-        self._energies = _block_energies(samples, self._block)
-        self._level_db = level_db(samples)
+        self._power = _mean_power(samples)
 
     @cached_property
     def _marked(self) -> Marked:
@@ -80,27 +91,21 @@ class VariantMaker:
         least = max(_LEAST_VOICED_SECONDS * self.sample_rate, _LEAST_VOICED_SHARE * len(self.samples))
         if voiced_samples(self._marked) < least:
             raise AudioError("no pitch", "the clip has almost no voiced sound, so its pitch cannot be shifted")
-        return self._energies
+        return _block_energies(self.samples, self._block)
 
-    def _changed(self, perturbation: Perturbation) -> tuple[Samples, float]:
+    def _changed(self, perturbation: Perturbation) -> Samples:
         if perturbation.axis == "pitch":
             contour = self._contour
-            samples = shift_pitch(self._marked, perturbation.amount)
-            _restore_contour(samples, contour, self._block)
-        elif perturbation.axis == "speed":
-            samples = change_speed(self._marked, perturbation.amount)
-        else:
-            return self.samples, perturbation.amount
-        power = _block_energies(samples, 1 << 12).sum(dtype=float) / len(samples)
-        return samples, self._level_db - 10 * math.log10(power + 1e-20)
+            _restore_contour(samples := shift_pitch(self._marked, perturbation.amount), contour, self._block)
+            return samples
+        return change_speed(self._marked, perturbation.amount) if perturbation.axis == "speed" else self.samples
 
     def __call__(self, perturbation: Perturbation) -> NDArray[np.int16]:
         boost_db = perturbation.amount if perturbation.axis == "volume" else 0
-        if self._level_db + boost_db - self.headroom_db < _FAINTEST_DB:
+        if 10 * math.log10(self._power) + boost_db - self.headroom_db < _FAINTEST_DB:
             raise AudioError("too faint", "it would be too faint for 16 bits; amplify the recording")
-        samples, gain_db = self._changed(perturbation)
-        pcm = np.empty(len(samples), np.int16)
-        peak = _quantise(samples, 10 ** ((gain_db - self.headroom_db) / 20), pcm)
+        samples, gain = self._changed(perturbation), 10 ** ((boost_db - self.headroom_db) / 20)
+        pcm, peak = _quantise(samples, gain, 0.0 if samples is self.samples else self._power)
         needed_db = self.headroom_db + math.ceil(20 * math.log10(max(peak, 1) / _LARGEST_SAMPLE))
         self.needed_db = max(self.needed_db, needed_db)
         if peak > _LARGEST_SAMPLE:
