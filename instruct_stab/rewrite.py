@@ -29,7 +29,7 @@ class Rewriting:
 
     per_seed: int | None = None  # by default, one for each persona and pattern
     constrained: bool = True
-    regenerations: int = 4  # further tries for a cell whose candidate was not kept
+    regenerations: int = 6  # further tries for a cell whose candidate was not kept
 
     def __post_init__(self) -> None:
         if self.per_seed is not None and not 1 <= self.per_seed <= 1000:

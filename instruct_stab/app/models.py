@@ -132,7 +132,7 @@ class GeneratorOptions:
     generator_extra: _Extra = None
     per_seed: Annotated[int | None, Option(help="Candidates for each label set. Default: 24.")] = None
     unconstrained: Annotated[bool, Option("--unconstrained", help="Free rewriting, the paper's baseline.")] = False
-    regenerations: Annotated[int, Option(help="Further tries for a rejected persona and pattern.")] = 4
+    regenerations: Annotated[int, Option(help="Further tries for a rejected persona and pattern.")] = 6
 
     def open(self, calls: Calls, wording: Path | None) -> "tuple[Generator, Rewriting]":
         from instruct_stab.drift.generators import GrammarGenerator, LlmGenerator
