@@ -65,15 +65,11 @@ def _faults(claim: Claim, read: _Probabilities) -> Iterator[_Fault]:
         changed = changed if is_single else 0
         # A changed or negated label is also not stated, and must not be counted twice.
         chance = max(1 - stated, changed, negated)
-        if negated > max(changed, 0.5):
-            yield _Fault(
-                chance, "entity", f"{column} is negated: the label is '{value}', but it says {{words}}.", tokens[:, 2]
-            )
-        elif changed > 0.5:
-            how = "contradicted" if stated > 0.5 else "changed"
-            yield _Fault(
-                chance, "entity", f"{column} is {how}: the label is '{value}', but it says {{words}}.", tokens[:, 1]
-            )
+        if max(changed, negated) > 0.5:
+            # "Not fast" both rules a speed out and suggests another, and the first is the plainer reason.
+            how = "negated" if negated > 0.5 else "contradicted" if stated > 0.5 else "changed"
+            reason = f"{column} is {how}: the label is '{value}', but it says {{words}}."
+            yield _Fault(chance, "entity", reason, tokens[:, 1:].sum(1))
         else:
             yield _Fault(chance, "entity", f"{column} is dropped: nothing asks for '{label.words[0]}'.")
     # Words that state one label may imply more: a grandmother is elderly, and also female.
