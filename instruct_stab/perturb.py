@@ -76,9 +76,7 @@ def perturb_corpus(
     corpus, out, prompts = as_corpus(manifest), Path(out), ProsodyPrompts(perturbations, wording)
     rate, headroom_db = common_rate(corpus.clips, sample_rate), default_headroom_db(perturbations)
     with claim_folder(out, "perturb", (*_INDEX_FILES, AUDIO_FOLDER), corpus.files()):
-        for name in _INDEX_FILES:  # an index must never describe audio that is being replaced
-            (out / name).unlink(missing_ok=True)
-        done = render_clips(corpus, out, lambda clip: perturbations, rate, headroom_db, jobs)
+        done = render_clips(corpus, out, lambda clip: perturbations, rate, headroom_db, jobs, _INDEX_FILES)
         rows = (variant_examples(c, (REFERENCE, *c.perturbations), prompts, language, seed) for c in done.clips)
         write_jsonl(out / "variants.jsonl", (row for of_clip in rows for row in of_clip))
         rejects = sorted([*corpus.rejects, *done.rejects], key=lambda reject: reject.row)

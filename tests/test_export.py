@@ -79,3 +79,12 @@ def test_a_newer_format_is_refused(training_set, tmp_path):
     newer = (training_set / "train.jsonl").read_bytes().replace(b'"format_version":1', b'"format_version":99')
     (tmp_path / "train.jsonl").write_bytes(newer)
     assert "Upgrade" in command("export", tmp_path, "--format", "lhotse", "--out", tmp_path / "out", code=1)
+
+
+@pytest.mark.parametrize(("name", "folder"), [("cosyvoice3", "train"), ("parler", "data")])
+def test_exporting_again_never_removes_the_users_files(training_set, tmp_path, name, folder):
+    words = ("export", training_set, "--format", name, "--out", tmp_path)
+    for _ in range(2):
+        command(*words, code=(0, 3))
+    (tokens := tmp_path / folder / "utt2speech_token.pt").write_text("hours of work")
+    assert tokens.name in command(*words, code=1) and tokens.exists()

@@ -100,3 +100,8 @@ def test_the_layouts_of_the_public_releases(tmp_path, monkeypatch, name, clip, a
         (tmp_path / name / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name / path).write_bytes(content)
     assert [(c.id, c.attributes) for c in real_corpus(name, tmp_path, tmp_path / "work").clips] == [(clip, attributes)]
+
+
+def test_placeholders_and_codes_are_no_labels(tmp_path):
+    text = "audio,text,gender,age,emotion\na.wav,The word 茶 means tea.,other,-1,W\nb.wav,打开 WiFi 吧,F,30,T\n"
+    assert [clip[3:] for clip in read(tmp_path / "m.csv", text)] == [("und", {}), ("zh", {"age": "30", "gender": "F"})]

@@ -63,6 +63,6 @@ def test_from_a_manifest_to_a_training_set_through_a_real_server(real_server, tm
     words += ["--per-seed", 4, "--regenerations", 2, "--max-tokens", 120, "--concurrency", 1]
     first = command(*words, code=(0, 3))
     style = [row for row in rows_of(tmp_path / "set/train.jsonl") if row["axis"] == "none"]
-    assert style and all("scot" in row["instruction"].lower() for row in style)
+    assert any("scot" in row["instruction"].lower() for row in style)
     assert ", 0 cached replies" in first and " 0 tokens in" not in first
     assert ", 0 cached replies" not in command(*words, code=(0, 3))

@@ -106,3 +106,16 @@ def test_importing_the_stages_loads_no_model():
     script = f"import json, sys, {names}; print(json.dumps(list(sys.modules)))"
     loaded = json.loads(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
     assert "instruct_stab.audit" in loaded and not {"torch", "transformers", "openai"} & set(loaded)
+
+
+def test_a_rerun_keeps_the_users_additions_and_a_failed_one_keeps_the_set(tmp_path):
+    manifest, out = corpus_of(tmp_path / "in", [{"emotion": "sad"}] * 2), tmp_path / "out"
+    run_recipe(manifest, out)
+    for clip in ("clip0", "clip1"):
+        (out / f"audio/{clip}/notes.txt").write_text("mine")
+    run_recipe(corpus_of(tmp_path / "in", [{"emotion": "sad"}]), out, Recipe(sample_rate=24000))
+    assert len(list(out.rglob("notes.txt"))) == 2
+    assert {soundfile.info(path).samplerate for path in out.rglob("*.wav")} == {24000}
+    before = contents(out)
+    command("run", corpus_of(tmp_path / "silent", [{"peak": 0}]), "--out", out, code=1)
+    assert contents(out) == before

@@ -93,3 +93,12 @@ def test_unvoiced_audio_gets_no_false_pitch_label(tmp_path):
     result = perturb_corpus(corpus_of(tmp_path, [{"audio": "hiss.wav"}]), tmp_path / "out")
     assert {row["axis"] for row in rows_of(tmp_path / "out/variants.jsonl")} == {"none", "speed", "volume"}
     assert [reject.kind for reject in result.rejects] == ["no pitch"] * 6
+
+
+@pytest.mark.parametrize("channels", [[1, 1], [1, -1], [0, 1], [0, 0, 1, 0]])
+def test_dead_or_inverted_channels_and_an_offset_leave_the_speech_as_it_is(tmp_path, channels):
+    voice = vowel(120, peak=0.1)
+    soundfile.write(tmp_path / "a.wav", voice[:, None] * channels, 16000)
+    soundfile.write(tmp_path / "offset.wav", voice + 0.2, 16000)
+    for name in ("a.wav", "offset.wav"):
+        assert np.abs(read_audio(tmp_path / name, 16000) - voice).max() < 1e-3

@@ -153,6 +153,11 @@ def run(
     failed = _failed(result.dropped)
     rows, perturbed = result.summary.rows, result.summary.perturbed_rows
     _say(f"Wrote {rows['train']:,} training and {rows['valid']:,} validation rows, {perturbed:,} of them perturbed.")
+    if result.summary.split == "manifest":
+        _say("The split is the manifest's own; its dev, valid and test rows are all in valid.jsonl.")
+    elif valid_share and not rows["valid"]:
+        _say(f"Nothing is held out, because there is only one distinct {result.summary.split}.", error=True)
+    _say(f"All audio is at {result.summary.sample_rate} Hz with {result.summary.headroom_db} dB of headroom.")
     _say(f"Report: {out / 'report.html'}{_reused(result.reused)}")
     _finish([*result.rejects, *failed], out / "rejected.jsonl")
 

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['FORMATS', 'ExportSummary', 'Exported', 'export_set']
 
-# %% ../../nbs/app/export.ipynb #cbd54834
+# %% ../../nbs/app/export.ipynb #8ad20599
+import re
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -74,6 +75,19 @@ def _checked_rows(file: Path, target: _Format, rejects: list[Reject]) -> list[Ex
     return rows
 
 
+_OUR_FILE = re.compile(
+    r"(train|valid)/(wav\.scp|text|utt2spk|spk2utt|instruct|wavs/\d{8}[^/]*|parquet/(data\.list|parquet_\d{9}\.tar))"
+    r"|data/(train|validation)-\d+-of-\d+\.parquet|.*\.DS_Store"
+)
+
+
+def _check_replaceable(out: Path, names: Sequence[str]) -> None:
+    "A trainer's own tools add files to these folders, which would be lost, or no longer match the rows."
+    for path in (path for name in names for path in (out / name).rglob("*")):
+        if not path.is_dir() and not _OUR_FILE.fullmatch(path.relative_to(out).as_posix()):
+            raise InputError(f"Exporting again would remove {path}, which it did not write. Move it, or change --out.")
+
+
 def _remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
@@ -111,6 +125,7 @@ def export_set(folder: Path | str, format: str, out: Path | str) -> Exported:
     place, names = Destination(final / ".partial", final), ("summary.json", "rejected.jsonl", *target.names)
     inputs = {*files.values(), *(row.path for rows in splits.values() for row in rows)}
     with claim_folder(Path(out), f"export --format {format}", (*names, place.staging.name), inputs):
+        _check_replaceable(final, target.names)
         _remove(place.staging)
         place.staging.mkdir()
         notes = [note for split, rows in splits.items() if rows for note in target.write(rows, split, place)]

@@ -151,17 +151,17 @@ def run_recipe(
     rate, headroom_db = common_rate(corpus.clips, recipe.sample_rate), default_headroom_db(recipe.perturbations)
     if recipe.split_by == "speaker" and not any(clip.speaker for clip in corpus.clips):
         raise InputError(f"{corpus.manifest} names no speakers. Add a `speaker` column, or split by clip.")
+    if recipe.split_by == "speaker" and has_own_split(corpus.clips):
+        raise InputError(f"{corpus.manifest} has its own split. Remove its `split` column, or leave out --split-by.")
     with claim_folder(out, "run", (*_INDEX_FILES, AUDIO_FOLDER), corpus.files()):
         seeds = distinct_seeds(corpus.clips, recipe.language)
         rewrites = rewrite_seeds(seeds, generator, screen, recipe.rewriting, recipe.seed)
         corpus = served(corpus, rewrites, recipe.language)
-        for name in _INDEX_FILES:  # an index must never describe audio that is being replaced
-            (out / name).unlink(missing_ok=True)
 
         def variants_of(clip: Clip) -> list[Perturbation]:
             return _draw_perturbations(clip, len(_draw_instructions(clip, rewrites, recipe)) or 1, recipe)
 
-        done = render_clips(corpus, out, variants_of, rate, headroom_db, jobs)
+        done = render_clips(corpus, out, variants_of, rate, headroom_db, jobs, _INDEX_FILES)
         tallies, clips = _write_splits(out, done, rewrites, prompts, recipe), [r.clip for r in done.clips]
         rejects = sorted([*corpus.rejects, *done.rejects], key=lambda reject: reject.row)
         write_jsonl(out / "rejected.jsonl", [*rejects, *rewrites.dropped])

@@ -88,17 +88,32 @@ def level_db(samples: NDArray[np.float32]) -> float:
     return 10 * math.log10(float(np.einsum("i,i", samples, samples)) / len(samples) + 1e-20)
 
 
+def _mixed(file: soundfile.SoundFile, weights: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
+    "The weighted sum of the channels, and the products of each channel with each."
+    blocks, products = [np.zeros(0, np.float32)], np.zeros((file.channels, file.channels))
+    while len(block := file.read(1 << 18, dtype="float32")):
+        blocks.append(np.einsum("ij,j", block, weights))
+        products += block.T @ block
+    return np.concatenate(blocks), products
+
+
 def _read_mono(file: soundfile.SoundFile) -> NDArray[np.float32]:
+    "The mean of the channels that are in use, with any that is wired the other way round turned back."
     if file.channels == 1:
         return file.read(dtype="float32")
-    mix, blocks = np.full(file.channels, 1 / file.channels, np.float32), [np.zeros(0, np.float32)]
-    while len(block := file.read(1 << 18, dtype="float32")):
-        blocks.append(np.einsum("ij,j", block, mix))
-    return np.concatenate(blocks)
+    samples, products = _mixed(file, np.full(file.channels, 1 / file.channels, np.float32))
+    powers, loudest = products.diagonal(), products.diagonal().argmax()
+    inverted = products[loudest] < -0.5 * np.sqrt(powers * powers[loudest])
+    signs = np.where(powers < powers[loudest] / 1000, 0, np.where(inverted, -1, 1))
+    if (signs == 1).all():
+        return samples
+    del samples
+    file.seek(0)
+    return _mixed(file, (signs / np.abs(signs).sum()).astype(np.float32))[0]
 
 
 def read_audio(path: Path, sample_rate: int) -> NDArray[np.float32]:
-    "A clip as mono samples at `sample_rate`."
+    "A clip as mono samples at `sample_rate`, centred on zero."
     with _opened(path) as file:
         samples, rate = _read_mono(file), file.samplerate
         # An MP3's declared length can be an estimate.
@@ -106,6 +121,8 @@ def read_audio(path: Path, sample_rate: int) -> NDArray[np.float32]:
             raise AudioError("corrupt audio", f"{path.name} is cut short; copy it again")
     if not max(samples.max(), -samples.min()) <= _LOUDEST_PEAK:
         raise AudioError("corrupt audio", f"{path.name} holds NaN or samples far past full scale; export it again")
+    # A constant offset would count as level, and turn into a hum when cycles are moved.
+    samples -= samples.mean()
     if level_db(samples) < SILENT_DB:
         cause = f"under {SILENT_DB:.0f} dBFS as mono"
         raise AudioError("silent audio", f"{path.name} is silent ({cause}); replace it or remove the row")

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['AUDIO_FOLDER', 'RenderedClip', 'Rendering', 'common_rate', 'render_clips']
 
-# %% ../../nbs/lib/audio/render.ipynb #3f314478
+# %% ../../nbs/lib/audio/render.ipynb #6e6f5746
 import hashlib
+import re
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import msgspec
@@ -121,8 +122,20 @@ def _earlier_receipt(job: _Job, root: Path, sample_rate: int) -> _Receipt | None
         return None
     return receipt if whole else None
 
-# %% ../../nbs/lib/audio/render.ipynb #7d9d9e28
-def _render(job: _Job, root: Path, sample_rate: int, headroom_db: int) -> _Receipt | AudioError:
+# %% ../../nbs/lib/audio/render.ipynb #27c29ad8
+def _remove_ours(folder: Path) -> None:
+    "Remove a clip's folder, or only our files if the user has put others there."
+    (folder / _RECEIPT).unlink(missing_ok=True)
+    for path in list(folder.iterdir()):
+        if re.fullmatch(rf"{re.escape(folder.name)}_(reference|(pitch|speed|volume)[-+.\d]+)\.wav", path.name):
+            path.unlink()
+    if not any(folder.iterdir()):
+        folder.rmdir()
+
+
+def _render(
+    job: _Job, root: Path, sample_rate: int, headroom_db: int, before_change: Callable[[], None]
+) -> _Receipt | AudioError:
     folder, unfinished = root / job.name, root / f"{job.name}{_PARTIAL}"
     try:
         samples = read_audio(job.clip.audio, sample_rate)
@@ -139,14 +152,25 @@ def _render(job: _Job, root: Path, sample_rate: int, headroom_db: int) -> _Recei
             refused[perturbation.name] = (error.kind, str(error))
     receipt = _Receipt(*fingerprint, len(samples), headroom_db, make.needed_db, refused)
     (unfinished / _RECEIPT).write_bytes(msgspec.json.encode(receipt))
+    before_change()
     if folder.exists():
-        shutil.rmtree(folder)
-    unfinished.rename(folder)
+        _remove_ours(folder)
+    if folder.exists():
+        for path in sorted(unfinished.iterdir(), key=lambda path: path.name == _RECEIPT):
+            path.replace(folder / path.name)
+        unfinished.rmdir()
+    else:
+        unfinished.rename(folder)
     return receipt
 
 # %% ../../nbs/lib/audio/render.ipynb #8041e99b
 def _render_all(
-    work: Sequence[_Job], root: Path, sample_rate: int, headroom_db: int, jobs: int | None
+    work: Sequence[_Job],
+    root: Path,
+    sample_rate: int,
+    headroom_db: int,
+    jobs: int | None,
+    before_change: Callable[[], None],
 ) -> tuple[list[_Receipt | AudioError | None], int, int]:
     outcomes: list[_Receipt | AudioError | None] = [None] * len(work)
     if any(root.iterdir()):
@@ -161,16 +185,12 @@ def _render_all(
         ]
         if not due:
             return outcomes, headroom_db, len(work) - len(made)
-        render = partial(_render, root=root, sample_rate=sample_rate, headroom_db=headroom_db)
+        render = partial(
+            _render, root=root, sample_rate=sample_rate, headroom_db=headroom_db, before_change=before_change
+        )
         for index, outcome in zip(due, parallel_map(render, [work[i] for i in due], jobs, "Perturbing"), strict=True):
             outcomes[index] = outcome
         made.update(due)
-
-
-def _remove_stale(root: Path, is_stale: Callable[[str], bool]) -> None:
-    for folder in list(root.iterdir()):
-        if is_stale(folder.name) and (folder.suffix == _PARTIAL or (folder / _RECEIPT).exists()):
-            shutil.rmtree(folder)
 
 # %% ../../nbs/lib/audio/render.ipynb #1df25a6e
 def common_rate(clips: Sequence[Clip], sample_rate: int | None = None) -> int:
@@ -192,8 +212,12 @@ def render_clips(
     sample_rate: int,
     headroom_db: int,
     jobs: int | None = None,
+    index_files: Sequence[str] = (),
 ) -> Rendering:
-    "Bring `out/audio` up to date with the corpus. The caller holds the folder."
+    """Bring `out/audio` up to date with the corpus. The caller holds the folder.
+
+    Its `index_files` in `out` are removed before any audio changes, so that they never describe other audio.
+    """
     # Ids that differ only in case would share a folder on macOS and Windows.
     spellings = Counter(clip.id.lower() for clip in corpus.clips)
     work = [_Job(c, safe_name(c.id, spellings[c.id.lower()] > 1), perturbations_of(c)) for c in corpus.clips]
@@ -201,8 +225,15 @@ def render_clips(
     root.mkdir(exist_ok=True)
     # Once glibc has freed a block this large, it stops returning each clip's buffers to the system for fresh ones.
     np.empty(30 << 20, np.uint8)
-    _remove_stale(root, lambda name: name.endswith(_PARTIAL))
-    outcomes, headroom_db, reused = _render_all(work, root, sample_rate, headroom_db, jobs)
+    for folder in list(root.glob(f"*{_PARTIAL}")):
+        shutil.rmtree(folder)
+
+    @cache
+    def withdraw_index() -> None:
+        for name in index_files:
+            (out / name).unlink(missing_ok=True)
+
+    outcomes, headroom_db, reused = _render_all(work, root, sample_rate, headroom_db, jobs, withdraw_index)
     rendered, rejects = [], []
     for job, outcome in zip(work, outcomes, strict=True):
         if isinstance(outcome, AudioError):
@@ -221,5 +252,8 @@ def render_clips(
     if not rendered:
         raise no_usable_rows(corpus.manifest, [*corpus.rejects, *rejects])
     kept = {clip.name for clip in rendered}
-    _remove_stale(root, lambda name: name not in kept)
+    withdraw_index()
+    for folder in list(root.iterdir()):
+        if folder.name not in kept and (folder / _RECEIPT).exists():
+            _remove_ours(folder)
     return Rendering(rendered, rejects, sample_rate, headroom_db, reused)

@@ -20,7 +20,7 @@ FIELDS = {
     "file_name filename filepath file_path file 音频 路径",
     "text": "transcript transcription sentence normalized_text 文本 文字 转写",
     "id": "utt_id utterance_id utt clip_id 编号",
-    "speaker": "speaker_id spk spk_id speaker_name client_id 说话人",
+    "speaker": "speaker_id spk spkr spk_id speaker_name client_id 说话人",
     "language": "lang locale 语言 语种",
     "split": "subset partition set",
 }
@@ -48,6 +48,17 @@ _BOOKKEEPING = re.compile(
     re.VERBOSE,
 )
 _NO_VALUE = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "unknown", "unk", "-", "--", "?", "未知", "无"}
+_NO_VALUE |= {
+    "other",
+    "oth",
+    "xxx",
+    "undefined",
+    "unspecified",
+    "do_not_wish_to_say",
+    "prefer not to say",
+    "其他",
+    "其它",
+}
 _FLAGS = {"true", "false", "yes", "no", "y", "n", "是", "否"}
 _SPLITS = {"train", "training", "dev", "val", "valid", "validation", "test", "eval"}
 
@@ -69,6 +80,8 @@ def _why_not_a_label(column: str, values: Counter[str]) -> str | None:
 
     if column != "age" and mostly(r"^[-+\d\s.,:%eE]*\d\s*(?i:hz|db|s|ms|wpm|x|%)?$"):
         return "numbers"
+    if column != "gender" and mostly(r"^[A-Za-z]$"):
+        return "letter codes; write them as words"
     if column in KNOWN_LABELS:
         return None
     folded = {value.casefold() for value in values}
@@ -112,6 +125,9 @@ def choose_labels(table: Table, labels: Sequence[str] | None = None) -> LabelCol
             continue
         typed = Counter(cells[column] for _, cells in table.rows if column in cells)
         values = Counter({value: count for value, count in typed.items() if not is_blank(value)})
+        for value in list(values) if column == "age" else ():
+            if re.fullmatch(r"-?\d{1,9}(\.\d+)?", value) and not 0 < float(value) <= 120:  # -1 or 0 for unknown
+                del values[value]
         reason = _why_not_a_label(column, values) if named is None else None if column in named else "not in --labels"
         if reason:
             ignored[column] = reason

@@ -61,7 +61,8 @@ def language_code(language: str, text: str = "") -> str:
     if language:
         name = re.split(r"[-_ (]", language.casefold())[0]
         return _LANGUAGE_CODES.get(name, name)
-    if re.search(r"[\u4e00-\u9fff]", text) and not re.search(r"[\u3040-\u30ff]", text):
+    han, latin_words = (len(re.findall(pattern, text)) for pattern in (r"[\u4e00-\u9fff]", "[A-Za-z]+"))
+    if han and han >= latin_words and not re.search(r"[\u3040-\u30ff\uac00-\ud7af]", text):
         return "zh"
     return "en" if text.isascii() or not any(c.isalpha() and not c.isascii() for c in text) else "und"
 
