@@ -1,12 +1,12 @@
 """The real speech of the `full` profile: the clips in `data/clips`, from manifest folders or the public releases."""
 
-import csv
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from instruct_stab.corpus.manifest import Corpus, read_corpus
 from instruct_stab.corpus.records import InputError
+from instruct_stab.corpus.store import write_csv
 
 Row = dict[str, object]
 _CLIP_IDS = Path(__file__).parents[1] / "data/clips"
@@ -70,22 +70,12 @@ def _emodb(folder: Path, clip: str) -> Row:
 _RELEASES: dict[str, Callable[[Path, str], Row]] = {"librispeech": _librispeech, "vctk": _vctk, "emodb": _emodb}
 
 
-def write_manifest(path: Path, rows: Iterable[Row]) -> Path:
-    rows = list(rows)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]))
-        writer.writeheader()
-        writer.writerows(rows)
-    return path
-
-
 def real_corpus(name: str, folder: Path, work: Path) -> Corpus:
     "The listed clips of the corpus in `folder / name`. A manifest made from a public release goes under `work`."
     ids, manifest = (_CLIP_IDS / f"{name}.txt").read_text().split(), folder / name / "manifest.csv"
     if not manifest.exists():
-        rows = ({"id": clip} | _RELEASES[name](manifest.parent.resolve(), clip) for clip in ids)
-        manifest = write_manifest(work / f"corpora/{name}.csv", rows)
+        rows = [{"id": clip} | _RELEASES[name](manifest.parent.resolve(), clip) for clip in ids]
+        manifest = write_csv(work / f"corpora/{name}.csv", rows)
     corpus = read_corpus(manifest)
     clips = {clip.id: clip for clip in corpus.clips}
     if absent := [clip for clip in ids if clip not in clips]:

@@ -12,13 +12,12 @@ import pandas as pd
 import parselmouth
 import soundfile
 
-from benchmarks.corpora import write_manifest
 from benchmarks.peers import HEADROOM_DB, OURS, PEERS, RIVAL
 from instruct_stab.audio.files import level_db, read_audio
 from instruct_stab.audio.perturbations import PAPER_PERTURBATIONS, Perturbation
 from instruct_stab.corpus.records import Clip, Example
-from instruct_stab.corpus.store import read_jsonl
-from instruct_stab.llm.weights import has_bfloat16, load_pretrained
+from instruct_stab.corpus.store import read_jsonl, write_csv
+from instruct_stab.llm.weights import fast_precision, load_pretrained
 from instruct_stab.perturb import perturb_corpus
 
 RATES = (16000, 22050, 24000, 32000, 44100, 48000)
@@ -48,9 +47,7 @@ def variants(clip: Clip, rate: int, tools: Sequence[str]) -> Iterator[tuple[str,
         for tool in tools:
             paths = {p: folder / f"{tool}-{p.name}.wav" for p in PAPER_PERTURBATIONS}
             if tool == OURS:
-                perturb_corpus(
-                    write_manifest(folder / "one.csv", [{"audio": source, "text": clip.text}]), folder / tool
-                )
+                perturb_corpus(write_csv(folder / "one.csv", [{"audio": source, "text": clip.text}]), folder / tool)
                 rows = [row for _, row in read_jsonl(folder / tool / "variants.jsonl", Example) if row.axis != "none"]
                 paths = {Perturbation(row.axis, row.amount): folder / tool / row.audio for row in rows}
             else:
@@ -114,7 +111,7 @@ def recognise_variants(clips: Sequence[Clip], tools: Sequence[str] = (OURS, RIVA
         for tool, change, path in variants(clip, 16000, tools):
             if change is None or change.axis != "volume":
                 samples = torch.from_numpy(read_audio(path, 16000))[None]
-                with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16()):
+                with torch.inference_mode(), fast_precision():
                     heard = tokenizer.decode(model((samples - samples.mean()) / samples.std()).logits[0].argmax(-1))
                 words = len(truth.split())
                 names = {"clip": clip.id, "tool": tool, "axis": change.axis if change else "none"}

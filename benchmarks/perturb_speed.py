@@ -14,10 +14,10 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 
-from benchmarks.corpora import write_manifest
 from benchmarks.peers import OURS, PEERS
 from instruct_stab.corpus.manifest import read_corpus
 from instruct_stab.corpus.records import Clip
+from instruct_stab.corpus.store import write_csv
 
 PROGRAM = Path(sys.executable).with_name("instruct-stab")
 # A child's peak memory includes its parent's at the moment it starts, so a small parent does the measuring.
@@ -39,7 +39,7 @@ def measure(command: Sequence[object]) -> dict[str, float]:
 def time_tools(clips: Sequence[Clip], rounds: int, copies: int) -> pd.DataFrame:
     """Every tool on `clips`, and ours with one and two workers, also on `copies` of each clip.
 
-    `jobs` is 0 for a tool at its default settings. librosa, the slowest by far, runs in the first round only.
+    `jobs` is 0 for a tool at its default settings. librosa, which no target names, runs in the first round only.
     """
     rows, seconds = [], sum(clip.seconds for clip in clips)
     with TemporaryDirectory() as scratch:
@@ -48,7 +48,7 @@ def time_tools(clips: Sequence[Clip], rounds: int, copies: int) -> pd.DataFrame:
             listed = [
                 {"id": f"{c.id}-{n}", "audio": c.audio.resolve(), "text": c.text} for n in range(count) for c in clips
             ]
-            manifests[count] = write_manifest(Path(scratch) / f"{count}.csv", listed)
+            manifests[count] = write_csv(Path(scratch) / f"{count}.csv", listed)
         measure([PROGRAM, "perturb", manifests[1], "--out", out])  # compiles the kernels if need be
         runs = [(OURS, 1, 0), *((OURS, count, jobs) for count in manifests for jobs in (1, 2))]
         runs += 2 * [run for run in runs if run[1] == 1]  # these last seconds, so chance moves them most

@@ -26,7 +26,7 @@ def time_verifier(most_rows: int) -> pd.DataFrame:
     for names in (["development"], ["development", "development_rewrites", "test", "rewrites"]):
         claims = [claim for name in names for claim in claims_of(labelled(name, most_rows))]
         runs.append(("Python, once loaded", len(claims), _seconds_loaded(claims)))
-        with patch("instruct_stab.verifier.network.has_bfloat16", lambda: False):
+        with patch("instruct_stab.llm.weights.has_bfloat16", lambda: False):
             runs.append(("Python, once loaded, without bfloat16", len(claims), _seconds_loaded(claims)))
         with TemporaryDirectory() as scratch:
             write_jsonl(file := Path(scratch) / "rows.jsonl", claims)

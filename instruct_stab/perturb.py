@@ -79,8 +79,7 @@ def perturb_corpus(
         done = render_clips(corpus, out, lambda clip: perturbations, rate, headroom_db, jobs, _INDEX_FILES)
         rows = (variant_examples(c, (REFERENCE, *c.perturbations), prompts, language, seed) for c in done.clips)
         write_jsonl(out / "variants.jsonl", (row for of_clip in rows for row in of_clip))
-        rejects = sorted([*corpus.rejects, *done.rejects], key=lambda reject: reject.row)
-        write_jsonl(out / "rejected.jsonl", rejects)
+        write_jsonl(out / "rejected.jsonl", done.rejects)
         summary = PerturbSummary(
             clips=len(done.clips),
             files=sum(1 + len(clip.perturbations) for clip in done.clips),
@@ -89,7 +88,7 @@ def perturb_corpus(
             headroom_db=done.headroom_db,
             perturbations=[perturbation.name for perturbation in perturbations],
             seed=seed,
-            rejected=len(rejects),
+            rejected=len(done.rejects),
         )
         write_json(out / "summary.json", summary)
-    return Perturbed(summary, rejects, done.reused)
+    return Perturbed(summary, done.rejects, done.reused)

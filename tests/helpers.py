@@ -1,4 +1,3 @@
-import csv
 import json
 import subprocess
 import sys
@@ -8,6 +7,7 @@ from pathlib import Path
 import soundfile
 
 from instruct_stab.audio.vowel import vowel
+from instruct_stab.corpus.store import write_csv
 
 PROGRAM = Path(sys.executable).with_name("instruct-stab")
 
@@ -48,11 +48,7 @@ def corpus_of(folder, rows):
             samples = vowel(100 + 3 * number, row.pop("seconds", 1.5), peak=row.pop("peak", 0.5))
             soundfile.write(folder / f"{number}.wav", samples, 16000)
         listed.append({"id": f"clip{number}", "audio": f"{number}.wav", "text": "Some words."} | row)
-    with (folder / "manifest.csv").open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in listed for key in row)))
-        writer.writeheader()
-        writer.writerows(listed)
-    return folder / "manifest.csv"
+    return write_csv(folder / "manifest.csv", listed)
 
 
 def contents(folder):

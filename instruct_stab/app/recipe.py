@@ -163,8 +163,7 @@ def run_recipe(
 
         done = render_clips(corpus, out, variants_of, rate, headroom_db, jobs, _INDEX_FILES)
         tallies, clips = _write_splits(out, done, rewrites, prompts, recipe), [r.clip for r in done.clips]
-        rejects = sorted([*corpus.rejects, *done.rejects], key=lambda reject: reject.row)
-        write_jsonl(out / "rejected.jsonl", [*rejects, *rewrites.dropped])
+        write_jsonl(out / "rejected.jsonl", [*done.rejects, *rewrites.dropped])
         summary = RunSummary(
             manifest=corpus.manifest.name,
             recipe=recipe,
@@ -181,9 +180,9 @@ def run_recipe(
             split="manifest" if has_own_split(clips) else recipe.split_by,
             sample_rate=rate,
             headroom_db=done.headroom_db,
-            rejected=dict(Counter(reject.kind for reject in rejects)),
+            rejected=dict(Counter(reject.kind for reject in done.rejects)),
         )
-        shown = {"labels": _label_table(clips, generator.grammar), "rejects": rejects, "dropped": rewrites.dropped}
+        shown = {"labels": _label_table(clips, generator.grammar), "rejects": done.rejects, "dropped": rewrites.dropped}
         write_page(out / "report.html", "run.html", summary=summary, tallies=tallies, **shown)
         write_json(out / "summary.json", summary)
-    return TrainingSet(summary, rejects, rewrites.dropped, done.reused)
+    return TrainingSet(summary, done.rejects, rewrites.dropped, done.reused)

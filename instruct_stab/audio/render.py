@@ -91,7 +91,7 @@ class Rendering:
     "What `render_clips` left on disk."
 
     clips: list[RenderedClip]
-    rejects: list[Reject]
+    rejects: list[Reject]  # the corpus's own and those found here, by row
     sample_rate: int
     headroom_db: int
     reused: int  # clips that an earlier run had finished
@@ -249,8 +249,10 @@ def render_clips(
                 rendered.append(
                     RenderedClip(job.clip, job.name, outcome.source_sha256, outcome.frames, sample_rate, made)
                 )
+    rejects = [*corpus.rejects, *rejects]
     if not rendered:
-        raise no_usable_rows(corpus.manifest, [*corpus.rejects, *rejects])
+        raise no_usable_rows(corpus.manifest, rejects)
+    rejects.sort(key=lambda reject: reject.row)
     kept = {clip.name for clip in rendered}
     withdraw_index()
     for folder in list(root.iterdir()):

@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['sample_corpus']
 
-# %% ../../nbs/lib/corpus/sample.ipynb #c07b5b71
-import csv
+# %% ../../nbs/lib/corpus/sample.ipynb #67a7fd02
 from itertools import cycle
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import numpy as np
 import soundfile
 
 from .records import InputError
-from .store import atomic_path, claim_folder
+from .store import claim_folder, write_csv
 
 # %% ../../nbs/lib/corpus/sample.ipynb #330d47cd
 _VOICES = {
@@ -80,9 +79,5 @@ def sample_corpus(folder: Path | str) -> Path:
     with claim_folder(folder, "sample", ("manifest.csv", "audio")):
         if not manifest.exists():
             (folder / "audio").mkdir(exist_ok=True)
-            rows = _synthesise(folder)
-            with atomic_path(manifest) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-                writer = csv.DictWriter(file, list(rows[0]))
-                writer.writeheader()
-                writer.writerows(rows)
+            write_csv(manifest, _synthesise(folder))
     return manifest

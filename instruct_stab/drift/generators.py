@@ -10,6 +10,7 @@ import json
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from random import Random
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,7 @@ from .grammar import Cell, Grammar
 from .phrases import label_phrases
 from .seeds import Seed
 from .slots import CONTROL_TOKEN, missing_slots
-from .wording import PACKAGE_DATA
+from .wording import PACKAGE_DATA, Language
 from ..llm.chat import Failure, Request
 
 if TYPE_CHECKING:
@@ -76,6 +77,7 @@ class LlmGenerator:
         self.model, self.grammar, self.temperature, self.name = model, grammar or Grammar(), temperature, model.name
         self._ours = Grammar()  # the examples are written for our personas and patterns
         self._prompts = tomllib.loads((PACKAGE_DATA / "prompts/rewrite.toml").read_text("utf-8"))
+        self._openings = cache(self._opening)
 
     def _order(self, labels: Seed, cell: Cell | None, grammar: Grammar, random: Random) -> str:
         line = f"Labels: {json.dumps(labels.attributes, ensure_ascii=False, sort_keys=True)}"
@@ -87,9 +89,9 @@ class LlmGenerator:
         listed = json.dumps(slots, ensure_ascii=False)
         return f"Requester: {persona.description}\nForm: {pattern.description}\n{line}\nSlots: {listed}"
 
-    def request(self, task: Task, seed: int = 0) -> Request:
-        "What the model is asked."
-        language, cell, prompts = task.seed.language, task.cell, self._prompts
+    def _opening(self, language: Language, cell: Cell | None) -> list[tuple[str, str]]:
+        "The task and its examples, which are the same for every seed."
+        prompts = self._prompts
         system = prompts["task"].format(language={"en": "English", "zh": "Chinese"}[language])
         messages = [("system", f"{system}\n{prompts['rules']}" if cell else system)]
         examples: list[dict[str, Any]] = [e for e in prompts["examples"] if cell and e["pattern"] == cell.pattern]
@@ -98,9 +100,14 @@ class LlmGenerator:
             labels = Seed(example[language]["labels"], language)
             messages.append(("user", self._order(labels, shown, self._ours, Random(0))))
             messages.append(("assistant", example[language]["text"]))
+        return messages
+
+    def request(self, task: Task, seed: int = 0) -> Request:
+        "What the model is asked."
+        cell, messages = task.cell, self._openings(task.seed.language, task.cell)
         order = self._order(task.seed, cell, self.grammar, keyed_random(seed, task.seed.id, f"{cell}{task.attempt}"))
         if task.objection:
-            order = f"{prompts['retry'].format(reason=task.objection)}\n{order}"
+            order = f"{self._prompts['retry'].format(reason=task.objection)}\n{order}"
         return Request((*messages, ("user", order)), self.temperature, (seed << 32) + (task.number << 8) + task.attempt)
 
     def write(self, tasks: Sequence[Task], seed: int = 0) -> list[str | Failure]:

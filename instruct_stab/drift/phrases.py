@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from random import Random
 
 from .lexicon import Frames, Lexicon, Meaning
-from .wording import Language
+from .wording import Language, without_article
 
 # %% ../../nbs/lib/drift/phrases.ipynb #2fe852f9
 @dataclass(frozen=True, slots=True)
@@ -86,7 +86,7 @@ def phrase_lists(phrases: Sequence[Phrase], language: Language) -> dict[str, str
     nouns, clauses = [phrase.noun for phrase in phrases], [phrase.clause for phrase in phrases]
     if language == "zh":
         return {"nouns": _listed(nouns, "、", "和"), "clauses": "，".join(clauses), "notes": "，".join(nouns)}
-    notes = ", ".join(re.sub(r"^(an?|the) ", "", noun) for noun in nouns)
+    notes = ", ".join(map(without_article, nouns))
     by_opening: dict[str, list[str]] = {}  # "in a man's voice and a Welsh accent", with one "in"
     for clause in clauses:
         opening, _, rest = clause.partition(" ")

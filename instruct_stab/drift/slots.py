@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping
 
 from .lexicon import Lexicon
-from .wording import LANGUAGES
+from .wording import LANGUAGES, without_article
 
 # %% ../../nbs/lib/drift/slots.ipynb #830ee1dd
 def word_spans(text: str, word: str) -> list[tuple[int, int]]:
@@ -30,17 +30,15 @@ def missing_slots(attributes: Mapping[str, str], instruction: str, lexicon: Lexi
     for language in LANGUAGES:
         meanings = lexicon.meanings(attributes, language) if missing else []
         said = [
-            i for i in lexicon.idioms_for(meanings) if any(word_spans(text, _bare(p)) for p in getattr(i, language))
+            i
+            for i in lexicon.idioms_for(meanings)
+            if any(word_spans(text, without_article(p)) for p in getattr(i, language))
         ]
         for meaning in meanings:
             in_words = all(any(word_spans(text, word) for word in words) for words in meaning.parts)
             if in_words or any(meaning.slot in idiom.labels for idiom in said):
                 missing.discard(meaning.column)
     return sorted(missing)
-
-
-def _bare(phrase: str) -> str:
-    return re.sub(r"^(an?|the) ", "", phrase)
 
 # %% ../../nbs/lib/drift/slots.ipynb #289cac85
 CONTROL_TOKEN = re.compile(

@@ -4,9 +4,10 @@
 
 # %% auto #0
 __all__ = ['Language', 'LANGUAGES', 'PACKAGE_DATA', 'WORDING_FILES', 'Content', 'instruction_language', 'read_wording',
-           'copy_wording', 'check_templates', 'capitalised']
+           'copy_wording', 'check_templates', 'without_article', 'capitalised']
 
-# %% ../../nbs/lib/drift/wording.ipynb #c35dcc35
+# %% ../../nbs/lib/drift/wording.ipynb #14e82d6c
+import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -66,6 +67,11 @@ def check_templates(place: str, templates: Iterable[str], needed: Iterable[str],
             raise InputError(f"{place}: {template!r} holds the unknown {{{min(unknown)}}}. Use {wanted}.")
         if found.isdisjoint(needed):
             raise InputError(f"{place}: {template!r} would drop the labels. Add {wanted}.")
+
+
+def without_article(phrase: str) -> str:
+    "An English noun phrase without its leading article."
+    return re.sub(r"^(an?|the) ", "", phrase)
 
 
 def capitalised(text: str) -> str:

@@ -54,7 +54,10 @@ class LanguageModel:
     def estimate(self, requests: Sequence[Request]) -> str:
         "What those of `requests` that are not in the cache would take, in words."
         with open_cache(self.cache) as cache:
-            requests = [r for r in dict.fromkeys(requests) if not cache.get(cache_key(self.backend.identity, r))]
+            due = [r for r in dict.fromkeys(requests) if not cache.get(cache_key(self.backend.identity, r))]
+        return self._forecast(due)
+
+    def _forecast(self, requests: Sequence[Request]) -> str:
         tokens = sum(map(prompt_tokens, requests)), sum(request.answer_tokens // 2 for request in requests)
         cost = f", about ${self.price.of(*tokens):,.4f}" if self.price else ""
         sizes = f"about {tokens[0]:,} tokens in and {tokens[1]:,} out{cost}"
@@ -84,7 +87,7 @@ class LanguageModel:
         def admit(index: int) -> bool:
             return not self._is_hopeless and self.budget.hold((id(self), due[index]), self._most_dollars(due[index]))
 
-        _log.info(self.estimate(due := requests))
+        _log.info(self._forecast(due := requests))
         most = sum(map(self._most_dollars, due))
         if isinstance(self.backend, BatchServer) and most > (left := self.budget.cap - self.budget.spent) > 0:
             advice = "They could cost $%.2f at most, so the cap splits them into about %d batches, one after another."

@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from ..drift.verdicts import THRESHOLD, Claim, Drift, Verdict, no_verdict
 from ..drift.wording import PACKAGE_DATA
+from ..llm.weights import fast_precision
 from .labels import LEVELS, SLOTS, Label, read_label
 
 if TYPE_CHECKING:
@@ -169,8 +170,6 @@ class EmbeddedVerifier:
     def _read(self, claims: Sequence[Claim], vote: int) -> Iterator[tuple[int, list[_Fault], np.ndarray]]:
         "The index, possible faults and token offsets of each claim that is short enough to be read whole."
         import torch
-
-        from instruct_stab.verifier.network import fast_precision
 
         texts = [claim.instruction for claim in claims]
         tokens = self._network.tokenizer(texts, truncation=True, max_length=MOST_TOKENS + 1)["input_ids"]

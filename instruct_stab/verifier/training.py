@@ -19,13 +19,13 @@ from tqdm import tqdm
 
 from ..corpus.store import atomic_path
 from ..drift.verdicts import Claim
-from ..llm.weights import has_bfloat16
+from ..llm.weights import fast_precision, has_bfloat16
 from .embedded import EmbeddedVerifier
 from .families import Families
 from .labels import SLOTS, read_label
 from .lessons import Teacher, grammar_rows
 from .marked import FORMS, Mark, MarkedRow, read_marked
-from .network import ANSWERS, Network, covered, fast_precision
+from .network import ANSWERS, Network, covered
 
 # %% ../../nbs/lib/verifier/training.ipynb #206cf299
 def _targets(evidence: Sequence[Sequence[Sequence[Mark] | None]], offsets: np.ndarray) -> tuple[Tensor, Tensor]:
