@@ -51,6 +51,11 @@ class Filter:
         if self.strategy == "cascade" and isinstance(self.verifier, EmbeddedVerifier):
             raise InputError("The cascade passes unclear cases to an LLM. Name one with --verifier.")
 
+    @property
+    def name(self) -> str:
+        "The verifier and the strategy, for reports."
+        return "none" if self.strategy == "none" else f"{self.verifier.name}, {self.strategy}"
+
     def _judged(self, verdict: Verdict) -> Verdict:
         if verdict.score is None or verdict.keep == (verdict.score > self.threshold):
             return verdict

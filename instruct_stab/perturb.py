@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .audio.perturbations import PAPER_PERTURBATIONS, REFERENCE, Perturbation, default_headroom_db
-from .audio.render import AUDIO_FOLDER, RenderedClip, common_rate, render_clips
+from .audio.render import AUDIO_FOLDER, SOURCES_FILE, RenderedClip, common_rate, render_clips
 from .corpus.manifest import Corpus, as_corpus
 from .corpus.records import FORMAT_VERSION, Example, Reject, keyed_random
 from .corpus.store import claim_folder, write_json, write_jsonl
@@ -71,12 +71,13 @@ def perturb_corpus(
     wording: Path | None = None,
     seed: int = 0,
     jobs: int | None = None,
+    lazy: bool = False,
 ) -> Perturbed:
-    "Write each clip's reference copy and variants under `out`, and list them with prompts in `variants.jsonl`."
+    "List each clip's reference copy and variants in `out/variants.jsonl`, and write their audio unless `lazy`."
     corpus, out, prompts = as_corpus(manifest), Path(out), ProsodyPrompts(perturbations, wording)
     rate, headroom_db = common_rate(corpus.clips, sample_rate), default_headroom_db(perturbations)
-    with claim_folder(out, "perturb", (*_INDEX_FILES, AUDIO_FOLDER), corpus.files()):
-        done = render_clips(corpus, out, lambda clip: perturbations, rate, headroom_db, jobs, _INDEX_FILES)
+    with claim_folder(out, "perturb", (*_INDEX_FILES, AUDIO_FOLDER, SOURCES_FILE), corpus.files()):
+        done = render_clips(corpus, out, lambda clip: perturbations, rate, headroom_db, jobs, _INDEX_FILES, lazy)
         rows = (variant_examples(c, (REFERENCE, *c.perturbations), prompts, language, seed) for c in done.clips)
         write_jsonl(out / "variants.jsonl", (row for of_clip in rows for row in of_clip))
         write_jsonl(out / "rejected.jsonl", done.rejects)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..audio.perturbations import PAPER_PERTURBATIONS, REFERENCE, Perturbation, default_headroom_db
-from ..audio.render import AUDIO_FOLDER, RenderedClip, Rendering, common_rate, render_clips
+from ..audio.render import AUDIO_FOLDER, SOURCES_FILE, RenderedClip, Rendering, common_rate, render_clips
 from ..corpus.manifest import Corpus, as_corpus
 from ..corpus.records import FORMAT_VERSION, Clip, Example, InputError, Reject, keyed_random
 from ..corpus.split import SplitBy, has_own_split, held_out
@@ -140,10 +140,12 @@ def run_recipe(
     screen: Filter | None = None,
     wording: Path | None = None,
     jobs: int | None = None,
+    lazy: bool = False,
 ) -> TrainingSet:
     """Write a training set under `out`. `wording` is a folder of grammar files that replace ours.
 
     The embedded verifier screens an LLM's instructions, unless `screen` is another `Filter`.
+    A `lazy` set holds no audio.
     """
     corpus, out, recipe = as_corpus(manifest), Path(out), recipe or Recipe()
     generator, prompts = generator or GrammarGenerator(Grammar(wording)), ProsodyPrompts(recipe.perturbations, wording)
@@ -153,7 +155,7 @@ def run_recipe(
         raise InputError(f"{corpus.manifest} names no speakers. Add a `speaker` column, or split by clip.")
     if recipe.split_by == "speaker" and has_own_split(corpus.clips):
         raise InputError(f"{corpus.manifest} has its own split. Remove its `split` column, or leave out --split-by.")
-    with claim_folder(out, "run", (*_INDEX_FILES, AUDIO_FOLDER), corpus.files()):
+    with claim_folder(out, "run", (*_INDEX_FILES, AUDIO_FOLDER, SOURCES_FILE), corpus.files()):
         seeds = distinct_seeds(corpus.clips, recipe.language)
         rewrites = rewrite_seeds(seeds, generator, screen, recipe.rewriting, recipe.seed)
         corpus = served(corpus, rewrites, recipe.language)
@@ -161,7 +163,7 @@ def run_recipe(
         def variants_of(clip: Clip) -> list[Perturbation]:
             return _draw_perturbations(clip, len(_draw_instructions(clip, rewrites, recipe)) or 1, recipe)
 
-        done = render_clips(corpus, out, variants_of, rate, headroom_db, jobs, _INDEX_FILES)
+        done = render_clips(corpus, out, variants_of, rate, headroom_db, jobs, _INDEX_FILES, lazy)
         tallies, clips = _write_splits(out, done, rewrites, prompts, recipe), [r.clip for r in done.clips]
         write_jsonl(out / "rejected.jsonl", [*done.rejects, *rewrites.dropped])
         summary = RunSummary(
@@ -171,7 +173,7 @@ def run_recipe(
             ignored_columns=corpus.ignored_columns,
             label_sets=len(rewrites.kept),
             generator=generator.name,
-            filter=f"{screen.verifier.name}, {screen.strategy}" if screen and screen.strategy != "none" else "none",
+            filter=screen.name if screen else "none",
             instructions=len(rewrites.candidates),
             dropped=dict(Counter(candidate.kind for candidate in rewrites.dropped)),
             clips={split: tally.clips for split, tally in tallies.items()},
@@ -183,6 +185,6 @@ def run_recipe(
             rejected=dict(Counter(reject.kind for reject in done.rejects)),
         )
         shown = {"labels": _label_table(clips, generator.grammar), "rejects": done.rejects, "dropped": rewrites.dropped}
-        write_page(out / "report.html", "run.html", summary=summary, tallies=tallies, **shown)
+        write_page(out / "report.html", "run.html", summary=summary, tallies=tallies, lazy=lazy, **shown)
         write_json(out / "summary.json", summary)
     return TrainingSet(summary, done.rejects, rewrites.dropped, done.reused)

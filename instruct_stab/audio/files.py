@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['LOWEST_RATE', 'HIGHEST_RATE', 'SHORTEST_SECONDS', 'MOST_SAMPLES', 'SILENT_DB', 'AudioError', 'check_length',
-           'probe_audio', 'level_db', 'read_audio', 'write_wav', 'wav_bytes']
+           'probe_audio', 'level_db', 'read_audio', 'write_wav', 'encode_wav', 'wav_bytes']
 
 # %% ../../nbs/lib/audio/files.ipynb #7dec51b5
 import errno
@@ -112,7 +112,7 @@ def _read_mono(file: soundfile.SoundFile) -> NDArray[np.float32]:
     return _mixed(file, (signs / np.abs(signs).sum()).astype(np.float32))[0]
 
 
-def read_audio(path: Path, sample_rate: int) -> NDArray[np.float32]:
+def read_audio(path: Path, sample_rate: int, silent_db: float = SILENT_DB) -> NDArray[np.float32]:
     "A clip as mono samples at `sample_rate`, centred on zero."
     with _opened(path) as file:
         samples, rate = _read_mono(file), file.samplerate
@@ -123,8 +123,8 @@ def read_audio(path: Path, sample_rate: int) -> NDArray[np.float32]:
         raise AudioError("corrupt audio", f"{path.name} holds NaN or samples far past full scale; export it again")
     # A constant offset would count as level, and turn into a hum when cycles are moved.
     samples -= samples.mean()
-    if level_db(samples) < SILENT_DB:
-        cause = f"under {SILENT_DB:.0f} dBFS as mono"
+    if level_db(samples) < silent_db:
+        cause = f"under {silent_db:.0f} dBFS as mono"
         raise AudioError("silent audio", f"{path.name} is silent ({cause}); replace it or remove the row")
     check_length(path, len(samples) * sample_rate // rate, sample_rate)
     return samples if rate == sample_rate else soxr.resample(samples, rate, sample_rate)
@@ -142,6 +142,12 @@ def write_wav(path: Path | str, pcm: NDArray[np.int16], sample_rate: int) -> Non
         size = os.writev(file.fileno(), [header, pcm.data]) if os.name == "posix" else file.write(header + pcm.data)
     if size != wav_bytes(len(pcm)):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+
+
+def encode_wav(samples: NDArray[np.float32], sample_rate: int) -> bytes:
+    "Mono samples from -1 to 1 as a 16-bit WAV file's bytes."
+    soundfile.write(buffer := io.BytesIO(), samples.clip(-1, 1), sample_rate, "PCM_16", format="WAV")
+    return buffer.getvalue()
 
 
 def wav_bytes(frames: int) -> int:

@@ -100,6 +100,11 @@ class VariantMaker:
             return samples
         return change_speed(self._marked, perturbation.amount) if perturbation.axis == "speed" else self.samples
 
+    def unrounded(self, perturbation: Perturbation) -> Samples:
+        "The variant as floats, which need no headroom."
+        samples, boost_db = self._changed(perturbation), perturbation.amount if perturbation.axis == "volume" else 0
+        return samples * np.float32(10 ** (boost_db / 20) * math.sqrt(self._power / _mean_power(samples)))
+
     def __call__(self, perturbation: Perturbation) -> NDArray[np.int16]:
         boost_db = perturbation.amount if perturbation.axis == "volume" else 0
         if 10 * math.log10(self._power) + boost_db - self.headroom_db < _FAINTEST_DB:

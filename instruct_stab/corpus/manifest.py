@@ -9,7 +9,7 @@ __all__ = ['LONGEST_TEXT', 'LONGEST_LABEL', 'Corpus', 'no_usable_rows', 'languag
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from ..audio.files import AudioError, probe_audio
@@ -30,6 +30,8 @@ class Corpus:
     rejects: list[Reject]
     label_columns: list[str]
     ignored_columns: dict[str, str]
+    columns: list[str] = field(default_factory=list)
+    cells: dict[int, dict[str, str]] = field(default_factory=dict, repr=False)  # each row as it was read
 
     def reject(self, clip: Clip, kind: str, reason: str) -> Reject:
         "A fault found later in one of its clips."
@@ -40,11 +42,11 @@ class Corpus:
         return [self.manifest, *(clip.audio for clip in self.clips)]
 
 
-def no_usable_rows(manifest: Path, rejects: Sequence[Reject]) -> InputError:
-    "The error for a manifest of which nothing is left."
+def no_usable_rows(manifest: Path, rejects: Sequence[Reject], fault: str = "no usable row") -> InputError:
+    "The error for a manifest of which nothing, or too little, is left."
     listed = "".join(f"\n  {reject}" for reject in rejects[:10]) or " Add a row for each clip."
     return InputError(
-        f"{manifest} has no usable row.{listed}" + (f"\n  and {len(rejects) - 10} more" if rejects[10:] else "")
+        f"{manifest} has {fault}.{listed}" + (f"\n  and {len(rejects) - 10} more" if rejects[10:] else "")
     )
 
 # %% ../../nbs/lib/corpus/manifest.ipynb #a945065f
@@ -114,7 +116,7 @@ def read_corpus(
     rejects.sort(key=lambda reject: reject.row)
     if not clips:
         raise no_usable_rows(manifest, rejects)
-    return Corpus(manifest, clips, rejects, list(columns.spellings), columns.ignored)
+    return Corpus(manifest, clips, rejects, list(columns.spellings), columns.ignored, table.columns, dict(table.rows))
 
 
 def as_corpus(source: Corpus | Path | str) -> Corpus:

@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from .records import InputError
+from .extras import require
 from .store import claim_folder, write_csv
+from ..tts.piper import load_voice
 
 # %% ../../nbs/lib/corpus/sample.ipynb #330d47cd
 _VOICES = {
@@ -51,17 +52,12 @@ Dinner will be ready when the bread is done.
 
 # %% ../../nbs/lib/corpus/sample.ipynb #b6af7080
 def _synthesise(folder: Path) -> list[dict[str, str]]:
-    try:
-        from huggingface_hub import hf_hub_download
-        from piper import PiperVoice, SynthesisConfig
-    except ImportError:
-        raise InputError('The sample corpus needs Piper. In the checkout, run: pip install ".[sample]"') from None
+    require("sample", "The sample corpus")
+    from piper import SynthesisConfig
+
     rows = []
     for index, (name, labels) in enumerate(_VOICES.items()):
-        locale, speaker, quality = name.split("-")
-        stem = f"en/{locale}/{speaker}/{quality}/{name}"
-        weights, settings = (hf_hub_download("rhasspy/piper-voices", stem + end) for end in (".onnx", ".onnx.json"))
-        voice = PiperVoice.load(weights, settings)
+        voice, speaker = load_voice(name), name.split("-")[1]
         for number, (text, speed) in enumerate(zip(_SENTENCES[index :: len(_VOICES)], cycle(_LENGTH_SCALES)), 1):
             config = SynthesisConfig(length_scale=_LENGTH_SCALES[speed], noise_scale=0, noise_w_scale=0, volume=0.7)
             samples = np.concatenate([chunk.audio_int16_array for chunk in voice.synthesize(text, config)])

@@ -75,7 +75,7 @@ class Grammar:
 
     def _sentence(self, meanings: list[Meaning], cell: Cell, language: Language, random: Random) -> str:
         voice: Voice = getattr(self.personas[cell.persona], language)
-        lists = phrase_lists(label_phrases(meanings, self.lexicon, language, random), language)
+        lists = phrase_lists(label_phrases(meanings, self.lexicon, language, random, varied=True), language)
         template = random.choice(getattr(self.patterns[cell.pattern], language))
         sentence = template.format(object=random.choice(voice.objects), **lists)
         return capitalised(random.choice(voice.frames).format(sentence=sentence, Sentence=capitalised(sentence)))

@@ -52,8 +52,13 @@ def _phrase(meaning: Meaning, word: str, language: Language, random: Random) -> 
     return Phrase(noun, _fill(random.choice(frames.clauses), word, slot, noun))
 
 # %% ../../nbs/lib/drift/phrases.ipynb #10050ec0
-def label_phrases(meanings: list[Meaning], lexicon: Lexicon, language: Language, random: Random) -> list[Phrase]:
-    "Phrases that state every one of `meanings`, in a random order."
+_WHOLE_SHARE = 0.75
+
+
+def label_phrases(
+    meanings: list[Meaning], lexicon: Lexicon, language: Language, random: Random, varied: bool = False
+) -> list[Phrase]:
+    "Phrases that state every one of `meanings`, in a random order. If `varied`, also the lexicon's whole phrases."
     phrases, left = [], list(meanings)
 
     def take(slot: str) -> Meaning:
@@ -62,6 +67,11 @@ def label_phrases(meanings: list[Meaning], lexicon: Lexicon, language: Language,
     def has_both() -> bool:
         return {"age", "gender"} <= {meaning.slot for meaning in left if meaning.known}
 
+    for meaning in meanings if varied else ():
+        is_shared = meaning.slot == "gender" and any(other.slot == "age" for other in meanings)
+        if not is_shared and (whole := lexicon.wordings(meaning, language)) and random.random() < _WHOLE_SHARE:
+            left.remove(meaning)
+            phrases.append(Phrase(random.choice(whole.nouns), random.choice(whole.clauses)))
     for idiom in lexicon.idioms_for(meanings):
         splits_person = has_both() and len({"age", "gender"} & set(idiom.labels)) == 1
         is_free = set(idiom.labels) <= {meaning.slot for meaning in left}
@@ -89,7 +99,9 @@ def phrase_lists(phrases: Sequence[Phrase], language: Language) -> dict[str, str
     notes = ", ".join(map(without_article, nouns))
     by_opening: dict[str, list[str]] = {}  # "in a man's voice and a Welsh accent", with one "in"
     for clause in clauses:
-        opening, _, rest = clause.partition(" ")
+        opening, _, rest = (
+            clause.partition(" ") if re.match(r"(in|with|at|sounding|like) ", clause) else (clause, "", "")
+        )
         by_opening.setdefault(opening, []).append(rest)
     joined = [f"{opening} {_listed(rests, ', ', ' and ')}".strip() for opening, rests in by_opening.items()]
     manner = _listed(joined, ", ", " and " if len(joined) == len(clauses) else ", ")

@@ -36,6 +36,12 @@ def missing_slots(attributes: Mapping[str, str], instruction: str, lexicon: Lexi
         ]
         for meaning in meanings:
             in_words = all(any(word_spans(text, word) for word in words) for words in meaning.parts)
+            if not in_words and (whole := lexicon.wordings(meaning, language)):
+                # In a list, phrases lose their article or share their first word.
+                bare = (
+                    re.sub(r"^((in|with|at|sounding|like) )?((an?|the) )?", "", p) for p in whole.nouns + whole.clauses
+                )
+                in_words = any(word_spans(text, phrase) for phrase in bare)
             if in_words or any(meaning.slot in idiom.labels for idiom in said):
                 missing.discard(meaning.column)
     return sorted(missing)

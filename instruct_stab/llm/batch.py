@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING
 import msgspec
 from tqdm import tqdm
 
+from ..corpus.cache import cache_key
 from ..corpus.records import FORMAT_VERSION
 from ..corpus.store import decode_record, write_json
-from .cache import cache_key
 from .chat import Admit, Answered, Reply, Request, StopRun, read_completion
 from .endpoint import REMEDIES, Endpoint, error_outcome
 

@@ -125,6 +125,6 @@ def error_outcome(status: int, body: str) -> Outcome:
 
 REMEDIES: dict[str, str] = {
     "billing": "Add credit or raise the account's limit",
-    "key": "Check the key, in INSTRUCT_STAB_GENERATOR_KEY, INSTRUCT_STAB_VERIFIER_KEY or the provider's variable",
+    "key": "Check the key, in the provider's variable or the role's, such as INSTRUCT_STAB_VERIFIER_KEY",
     "model": "Check the model's name and the URL",
 }

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from ..corpus.cache import cache_key
 from ..corpus.records import InputError
-from .cache import cache_key
 from .chat import Admit, Answered, Reply, Request, finished_reply
 from .weights import has_bfloat16, load_pretrained
 

@@ -17,10 +17,10 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+from ..corpus.cache import cache_key, default_cache, open_cache
 from ..corpus.records import InputError
 from .batch import BatchServer
 from .budget import Budget, Price, Usage, estimated_tokens, prompt_tokens
-from .cache import cache_key, default_cache, open_cache
 from .chat import Backend, Failure, Reply, Request, StopRun
 from .endpoint import OPENAI_URL, Endpoint, find_key
 from .local import LocalModel
@@ -53,7 +53,7 @@ class LanguageModel:
 
     def estimate(self, requests: Sequence[Request]) -> str:
         "What those of `requests` that are not in the cache would take, in words."
-        with open_cache(self.cache) as cache:
+        with open_cache(self.cache, "replies", Reply) as cache:
             due = [r for r in dict.fromkeys(requests) if not cache.get(cache_key(self.backend.identity, r))]
         return self._forecast(due)
 
@@ -111,7 +111,7 @@ class LanguageModel:
     ) -> list[Parsed | Failure]:
         "`parse` of each reply and its request; it raises `ValueError` to refuse one. Equal requests share a call."
         answers: dict[Request, Parsed | Failure] = {}
-        with open_cache(self.cache) as cache:
+        with open_cache(self.cache, "replies", Reply) as cache:
             keys = {request: cache_key(self.backend.identity, request) for request in requests}
             for request, key in keys.items():
                 if (reply := cache.get(key)) and not isinstance(answer := _parsed(reply, request, parse), Failure):
