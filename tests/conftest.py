@@ -29,3 +29,11 @@ def speech(tmp_path_factory):
     from instruct_stab.corpus.sample import sample_corpus
 
     return sample_corpus(tmp_path_factory.mktemp("sample"))
+
+
+@pytest.fixture(scope="session")
+def cosyvoice(tmp_path_factory):
+    "A tiny CosyVoice 2 with random weights."
+    from benchmarks.random_cosyvoice import random_cosyvoice
+
+    return random_cosyvoice(tmp_path_factory.mktemp("cosyvoice"))

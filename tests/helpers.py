@@ -10,6 +10,7 @@ from instruct_stab.audio.vowel import vowel
 from instruct_stab.corpus.store import write_csv
 
 PROGRAM = Path(sys.executable).with_name("instruct-stab")
+STAND_IN = Path(__file__).with_name("stand_in")
 
 
 def command(*words, code=0, cwd=None):

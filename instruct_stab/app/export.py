@@ -9,14 +9,15 @@ __all__ = ['FORMATS', 'ExportSummary', 'Exported', 'export_set']
 import re
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from ..audio.files import AudioError, probe_audio
+from ..audio.files import AudioError, probe_audio, write_wav
+from ..audio.stored import SPLITS, StoredRow, read_set
 from ..corpus.manifest import no_usable_rows
-from ..corpus.records import FORMAT_VERSION, Example, InputError, Reject
-from ..corpus.store import claim_folder, folder_owner, read_jsonl, write_json, write_jsonl
+from ..corpus.records import FORMAT_VERSION, InputError, Reject
+from ..corpus.store import claim_folder, write_json, write_jsonl
 from ..tts.cosyvoice import Version, why_lost
 from ..tts.export_cosyvoice import write_cosyvoice
 from ..tts.export_lhotse import write_lhotse
@@ -31,36 +32,25 @@ class _Format:
     cosyvoice: Version | None = None
 
 
-_SPLITS = ("train", "valid")
-_LHOTSE_FILES = tuple(
-    f"{kind}_{split}.jsonl.gz" for kind in ("recordings", "supervisions", "cuts") for split in _SPLITS
-)
+_RENDERED = "rendered"  # the folder for a lazy set's audio
+_LHOTSE_FILES = tuple(f"{kind}_{split}.jsonl.gz" for kind in ("recordings", "supervisions", "cuts") for split in SPLITS)
 FORMATS = {
-    "cosyvoice2": _Format(partial(write_cosyvoice, version=2), _SPLITS, 2),
-    "cosyvoice3": _Format(partial(write_cosyvoice, version=3), _SPLITS, 3),
+    "cosyvoice2": _Format(partial(write_cosyvoice, version=2), SPLITS, 2),
+    "cosyvoice3": _Format(partial(write_cosyvoice, version=3), SPLITS, 3),
     "parler": _Format(write_parler, ("data",)),
-    "lhotse": _Format(write_lhotse, _LHOTSE_FILES),
+    "lhotse": _Format(write_lhotse, (*_LHOTSE_FILES, _RENDERED)),
 }
 
-# %% ../../nbs/app/export.ipynb #e9e01118
-def _split_files(folder: Path) -> dict[str, Path]:
-    if folder.is_dir() and folder_owner(folder) in ("run", "perturb") and not (folder / "summary.json").exists():
-        raise InputError(f"`{folder_owner(folder)}` did not finish in {folder}. Run it again; it will resume.")
-    files = {split: path for split in _SPLITS if (path := folder / f"{split}.jsonl").is_file()}
-    if "train" not in files and (folder / "variants.jsonl").is_file():
-        return {"train": folder / "variants.jsonl"}
-    if "train" not in files:
-        raise InputError(f"{folder} has no train.jsonl or variants.jsonl. Give the --out folder of `run` or `perturb`.")
-    return files
-
-
-def _checked_rows(file: Path, target: _Format, rejects: list[Reject]) -> list[ExportRow]:
+# %% ../../nbs/app/export.ipynb #5017935e
+def _checked_rows(
+    stored: Sequence[StoredRow], target: _Format, rejects: list[Reject]
+) -> list[tuple[StoredRow, ExportRow]]:
     "The rows that the trainer will really use. The others are added to `rejects`."
-    rows, ids, folder, probe = [], set(), file.parent.resolve(), cache(probe_audio)
-    for number, example in read_jsonl(file, Example):
-        path, fault = folder / example.audio, None
+    rows, ids, probed = [], set(), dict[str, tuple[int, float]]()
+    for row in stored:
+        example, fault = row.example, None
         try:
-            rate, seconds = probe(path)
+            rate, seconds = probed.get(example.audio) or probed.setdefault(example.audio, row.probe())
         except AudioError as error:
             fault = error.kind, str(error)
         if example.id in ids:
@@ -69,15 +59,32 @@ def _checked_rows(file: Path, target: _Format, rejects: list[Reject]) -> list[Ex
             fault = why_lost(example.instruction, example.text, seconds, rate, target.cosyvoice)
         ids.add(example.id)
         if fault:
-            rejects.append(Reject(example.id, file.name, number, *fault))
+            rejects.append(row.reject(*fault))
         else:
-            rows.append(ExportRow(example, path, rate, seconds))
+            rows.append((row, ExportRow(example, row.path, rate, seconds)))
     return rows
+
+
+def _on_disk(rows: Sequence[tuple[StoredRow, ExportRow]], folder: Path, rejects: list[Reject]) -> list[ExportRow]:
+    "The rows, with those of a lazy set rendered into `folder`."
+    ready, paths = [], dict[str, Path]()
+    for stored, row in rows:
+        try:
+            if stored.source and row.example.audio not in paths:
+                folder.mkdir(parents=True, exist_ok=True)
+                write_wav(made := folder / f"{len(paths):08d}.wav", stored.render(), row.sample_rate)
+                paths[row.example.audio] = made
+        except AudioError as error:
+            rejects.append(stored.reject(error.kind, str(error)))
+        else:
+            path = paths.get(row.example.audio)
+            ready.append(replace(row, path=path, seconds=probe_audio(path)[1]) if path else row)
+    return ready
 
 
 _OUR_FILE = re.compile(
     r"(train|valid)/(wav\.scp|text|utt2spk|spk2utt|instruct|wavs/\d{8}[^/]*|parquet/(data\.list|parquet_\d{9}\.tar))"
-    r"|data/(train|validation)-\d+-of-\d+\.parquet|.*\.DS_Store"
+    r"|data/(train|validation)-\d+-of-\d+\.parquet|rendered/(train|valid)/\d{8}\.wav|.*\.DS_Store"
 )
 
 
@@ -117,18 +124,23 @@ def export_set(folder: Path | str, format: str, out: Path | str) -> Exported:
     "Write the output of `run` or `perturb` under `out`, in one of `FORMATS`."
     if format not in FORMATS:
         raise InputError(f"There is no format {format!r}. Give one of {', '.join(FORMATS)}.")
-    target, files, rejects = FORMATS[format], _split_files(Path(folder)), list[Reject]()
-    splits = {split: _checked_rows(file, target, rejects) for split, file in files.items()}
-    if not splits["train"]:
-        raise no_usable_rows(files["train"], rejects)
+    target, stored, rejects = FORMATS[format], read_set(folder), list[Reject]()
+    checked = {split: _checked_rows(rows, target, rejects) for split, rows in stored.items()}
+    if not checked["train"]:
+        raise no_usable_rows(Path(folder), rejects)
     final = Path(out).resolve()
     place, names = Destination(final / ".partial", final), ("summary.json", "rejected.jsonl", *target.names)
-    inputs = {*files.values(), *(row.path for rows in splits.values() for row in rows)}
+    inputs = {path for rows in checked.values() for row, _ in rows for path in (row.file, row.path)}
     with claim_folder(Path(out), f"export --format {format}", (*names, place.staging.name), inputs):
         _check_replaceable(final, target.names)
         _remove(place.staging)
         place.staging.mkdir()
+        splits = {split: _on_disk(rows, place.staging / _RENDERED / split, rejects) for split, rows in checked.items()}
+        if not splits["train"]:
+            raise no_usable_rows(Path(folder), rejects)
         notes = [note for split, rows in splits.items() if rows for note in target.write(rows, split, place)]
+        if _RENDERED not in target.names:  # the others hold their audio
+            _remove(place.staging / _RENDERED)
         for name in names:
             _remove(final / name)
         for path in list(place.staging.iterdir()):

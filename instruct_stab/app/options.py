@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['LanguageChoice', 'SplitChoice', 'FormatChoice', 'Manifest', 'OutFolder', 'OutFile', 'Labels', 'Encoding',
-           'InstructionLanguage', 'Wording', 'Pitch', 'Speed', 'Volume', 'SampleRate', 'RandomSeed', 'Jobs', 'listed',
-           'chosen_language', 'chosen_perturbations']
+           'InstructionLanguage', 'Wording', 'Pitch', 'Speed', 'Volume', 'SampleRate', 'RandomSeed', 'Lazy', 'Levels',
+           'Cache', 'Jobs', 'listed', 'chosen_language', 'chosen_levels', 'chosen_perturbations']
 
 # %% ../../nbs/app/options.ipynb #583964c1
 import re
@@ -19,6 +19,7 @@ from ..audio.perturbations import Perturbation, choose_perturbations
 from ..corpus.records import InputError
 
 if TYPE_CHECKING:
+    from instruct_stab.audio import levels
     from instruct_stab.drift.wording import Language
 
 # %% ../../nbs/app/options.ipynb #1a36758e
@@ -38,6 +39,9 @@ Speed = Annotated[str | None, Option(help="Factors, or none. Default: 0.8,0.9,1.
 Volume = Annotated[str | None, Option(help="Decibels, or none. Default: -9,-6,-3,3,6,9.")]
 SampleRate = Annotated[int | None, Option(help="Of all written audio, in Hz. Default: the corpus's usual rate.")]
 RandomSeed = Annotated[int, Option("--seed", help="The same seed gives the same bytes.")]
+Lazy = Annotated[bool, Option("--lazy", help="Write no audio. `train` and `export` make it as they need it.")]
+Levels = Annotated[str | None, Option(help="Saved edges of low, normal and high, or standard.")]
+Cache = Annotated[Path | None, Option(help="The folder of cached results. Default: your cache folder.")]
 Jobs = Annotated[int | None, Option(min=1, help="Workers. Default: one per core, up to 8.")]
 
 # %% ../../nbs/app/options.ipynb #43304232
@@ -51,6 +55,15 @@ def listed(text: str) -> list[str]:
 def chosen_language(choice: LanguageChoice) -> "Language | None":
     "None where each row decides."
     return None if choice == "auto" else cast("Language", choice.value)
+
+
+def chosen_levels(choice: str | None) -> "levels.Levels | None":
+    "The edges that `--levels` names, if any."
+    from instruct_stab.audio.levels import read_levels, standard_levels
+
+    return (
+        None if choice is None else standard_levels() if choice.casefold() == "standard" else read_levels(Path(choice))
+    )
 
 
 def chosen_perturbations(**typed: str | None) -> tuple[Perturbation, ...]:

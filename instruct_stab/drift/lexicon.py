@@ -63,6 +63,7 @@ class Wordings(msgspec.Struct, forbid_unknown_fields=True):
 
     nouns: Words
     clauses: Words
+    notes: list[str] = []
 
 
 class _LexiconFile(msgspec.Struct, forbid_unknown_fields=True):

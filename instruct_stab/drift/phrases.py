@@ -21,6 +21,7 @@ class Phrase:
 
     noun: str
     clause: str
+    note: str = ""  # as a statement, if there is one
 
 
 _VOWEL_SOUND = re.compile(r"(?!uni[^mn]|us[eu]|uk|eu|one\b)[aeiou]|hon(est|ou?r)|hour|8|1[18](?!\d)", re.IGNORECASE)
@@ -71,7 +72,7 @@ def label_phrases(
         is_shared = meaning.slot == "gender" and any(other.slot == "age" for other in meanings)
         if not is_shared and (whole := lexicon.wordings(meaning, language)) and random.random() < _WHOLE_SHARE:
             left.remove(meaning)
-            phrases.append(Phrase(random.choice(whole.nouns), random.choice(whole.clauses)))
+            phrases.append(Phrase(*map(random.choice, (whole.nouns, whole.clauses, whole.notes or [""]))))
     for idiom in lexicon.idioms_for(meanings):
         splits_person = has_both() and len({"age", "gender"} & set(idiom.labels)) == 1
         is_free = set(idiom.labels) <= {meaning.slot for meaning in left}
@@ -96,7 +97,7 @@ def phrase_lists(phrases: Sequence[Phrase], language: Language) -> dict[str, str
     nouns, clauses = [phrase.noun for phrase in phrases], [phrase.clause for phrase in phrases]
     if language == "zh":
         return {"nouns": _listed(nouns, "、", "和"), "clauses": "，".join(clauses), "notes": "，".join(nouns)}
-    notes = ", ".join(map(without_article, nouns))
+    notes = ", ".join(phrase.note or without_article(phrase.noun) for phrase in phrases)
     by_opening: dict[str, list[str]] = {}  # "in a man's voice and a Welsh accent", with one "in"
     for clause in clauses:
         opening, _, rest = (

@@ -39,7 +39,8 @@ def missing_slots(attributes: Mapping[str, str], instruction: str, lexicon: Lexi
             if not in_words and (whole := lexicon.wordings(meaning, language)):
                 # In a list, phrases lose their article or share their first word.
                 bare = (
-                    re.sub(r"^((in|with|at|sounding|like) )?((an?|the) )?", "", p) for p in whole.nouns + whole.clauses
+                    re.sub(r"^((in|with|at|sounding|like) )?((an?|the) )?", "", p)
+                    for p in whole.nouns + whole.clauses + whole.notes
                 )
                 in_words = any(word_spans(text, phrase) for phrase in bare)
             if in_words or any(meaning.slot in idiom.labels for idiom in said):

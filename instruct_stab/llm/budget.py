@@ -38,7 +38,7 @@ def estimated_tokens(text: str) -> int:
 
 def prompt_tokens(request: Request) -> int:
     "An estimate, with each message's framing."
-    return sum(estimated_tokens(content) + 4 for _, content in request.messages)
+    return request.media_tokens + sum(estimated_tokens(content) + 4 for _, content in request.messages)
 
 
 @dataclass

@@ -23,7 +23,12 @@ class Request:
     sample: int = 0
     answer_tokens: int = 100  # a generous length for the answer, without reasoning
 
-    def chat(self) -> list[dict[str, str]]:
+    @property
+    def media_tokens(self) -> int:
+        "What anything sent beside the text is billed as."
+        return 0
+
+    def chat(self) -> list[dict[str, Any]]:
         "The messages as servers and chat templates take them."
         return [{"role": role, "content": content} for role, content in self.messages]
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from instruct_stab.training.network import SpeechLM
 
 # %% ../../nbs/lib/training/embedded.ipynb #5591ae44
-_SPREAD_TOKENS = 6.0  # about one standard deviation of read speech, on each scale
+_SPREAD_TOKENS = 1.3  # about one standard deviation of read speech, on each scale
 
 
 def _start_speech_layers(model: "SpeechLM", tokenizer: Any, seed: int) -> None:
@@ -44,7 +44,7 @@ def _start_speech_layers(model: "SpeechLM", tokenizer: Any, seed: int) -> None:
         model.speech_embedding.weight[slot] = embedding(following)
         offsets = (torch.arange(len(slot)) - (len(slot) - 1) / 2) / min(_SPREAD_TOKENS, len(slot) / 4)
         shapes = torch.stack([torch.ones(len(slot)), offsets.clamp(-2, 2), (-(offsets**2) / 2).exp()], 1)
-        model.llm_decoder.weight[slot] = 0.01 * shapes @ torch.randn(3, words.shape[1], generator=random)
+        model.llm_decoder.weight[slot] = 0.007 * shapes @ torch.randn(3, words.shape[1], generator=random)
         model.llm_decoder.bias[slot] = (-(offsets**2) / 2).clamp(min=-6)
 
 # %% ../../nbs/lib/training/embedded.ipynb #5380ab59
@@ -56,7 +56,7 @@ _SPEECH_LAYERS = "speech.safetensors"
 class Embedded:
     "A Llama or Qwen2 text model to build on, or a folder that `train` wrote from one."
 
-    kind, defaults = "embedded", Defaults(learning_rate=3e-4, epochs=12, save_every=100, most_steps=600)
+    kind, defaults = "embedded", Defaults(learning_rate=4e-4, epochs=10, save_every=100, most_steps=600)
     most_text_tokens, most_seconds = 512, 1000.0
     files = ["config.json", "model.safetensors", _SPEECH_LAYERS, "tokenizer.json", "tokenizer_config.json"]
 
@@ -84,7 +84,7 @@ class Embedded:
         return self._pretrained[0].encode(f" {text}", add_special_tokens=False, verbose=False)
 
     def token_inputs(self, row: StoredRow) -> object:
-        return METHOD_VERSION, row.example.text, row.example.language, row.headroom_db
+        return METHOD_VERSION, TOKEN_COUNT, row.example.text, row.example.language, row.headroom_db
 
     def speech_tokens(self, samples: Samples, sample_rate: int, row: StoredRow) -> list[int]:
         found = measure(samples, sample_rate)

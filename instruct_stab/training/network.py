@@ -31,10 +31,8 @@ def _attend(
     )
     attended = [
         # In decoding, the one new token sees the whole cache.
-        scaled_dot_product_attention(*row, is_causal=row[0].shape[2] > 1, scale=scaling, enable_gqa=True).transpose(
-            1, 2
-        )
-        for row in rows
+        scaled_dot_product_attention(q, k, v, is_causal=q.shape[2] > 1, scale=scaling, enable_gqa=True).transpose(1, 2)
+        for q, k, v in rows
     ]
     return torch.cat(attended, 1), None
 

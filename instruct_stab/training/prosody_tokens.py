@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 # %% ../../nbs/lib/training/prosody_tokens.ipynb #8d080475
-VOICES = {"male": 116.0, "female": 195.0}  # usual pitch in Hz
+VOICES = {"male": (115.7, 0.145), "female": (195.1, 0.115)}  # usual pitch in Hz, and a step as a log ratio
 _HIGHER_VOICE_HZ = 155.0
-_USUAL_RATE, _USUAL_DB = 4.6, -24.0
-# Tokens each side of the usual value, and their spacing: half a semitone, 3% and three quarters of a decibel.
-_REACH, _SEMITONES, _LOG_RATE, _DECIBELS = 24, 0.5, 0.03, 0.75
+_USUAL_RATE, _RATE_STEP = 4.64, 0.146
+_USUAL_DB, _DB_STEP = -24.06, 3.0
+_REACH = 5  # steps each side of the usual value
 _STARTS = list(accumulate([0, len(VOICES), *[2 * _REACH + 1] * 3]))
 SLOTS = [range(start, stop) for start, stop in zip(_STARTS, _STARTS[1:], strict=False)]
 TOKEN_COUNT = _STARTS[-1]
@@ -39,10 +39,11 @@ def voice_of(pitch_hz: float) -> str:
 
 def to_tokens(prosody: Prosody) -> list[int]:
     "One token from each of `SLOTS`."
+    usual_hz, pitch_step = VOICES[prosody.voice]
     offsets = (
-        12 * math.log2(prosody.pitch_hz / VOICES[prosody.voice]) / _SEMITONES,
-        math.log(prosody.rate / _USUAL_RATE) / _LOG_RATE,
-        (prosody.loudness_db - _USUAL_DB) / _DECIBELS,
+        math.log(prosody.pitch_hz / usual_hz) / pitch_step,
+        math.log(prosody.rate / _USUAL_RATE) / _RATE_STEP,
+        (prosody.loudness_db - _USUAL_DB) / _DB_STEP,
     )
     steps = [min(max(round(offset), -_REACH), _REACH) for offset in offsets]
     return [
@@ -51,13 +52,9 @@ def to_tokens(prosody: Prosody) -> list[int]:
     ]
 
 
-def from_tokens(tokens: Sequence[int]) -> Prosody:
-    "The prosody that four tokens stand for."
-    voice = list(VOICES)[tokens[0]]
-    pitch, rate, loudness = (slot.index(token) - _REACH for slot, token in zip(SLOTS[1:], tokens[1:], strict=True))
-    return Prosody(
-        voice,
-        VOICES[voice] * 2 ** (pitch * _SEMITONES / 12),
-        _USUAL_RATE * math.exp(rate * _LOG_RATE),
-        _USUAL_DB + loudness * _DECIBELS,
-    )
+def from_tokens(tokens: Sequence[float]) -> Prosody:
+    "The prosody that four tokens stand for. A fraction lies between two steps."
+    voice, (usual_hz, pitch_step) = list(VOICES.items())[round(tokens[0])]
+    pitch, rate, loudness = (token - slot[_REACH] for slot, token in zip(SLOTS[1:], tokens[1:], strict=True))
+    pitch_hz = usual_hz * math.exp(pitch * pitch_step)
+    return Prosody(voice, pitch_hz, _USUAL_RATE * math.exp(rate * _RATE_STEP), _USUAL_DB + loudness * _DB_STEP)

@@ -39,7 +39,7 @@ class Training:
     lora_rank: int = 0  # 0 trains all weights
     precision: Precision = "auto"  # bfloat16 where the hardware computes in it; weights stay in float32
     seed: int = 0
-    pack_tokens: int = 2048  # in one forward pass; fewer need less memory and give the same result
+    pack_tokens: int | None = None  # in one pass: 4,096 on a GPU, else 1,024; fewer need less memory
     compile: bool = False
     save_every: int | None = None  # steps between checkpoints, and between validations
 
@@ -71,7 +71,7 @@ class Training:
     @property
     def decisive(self) -> "Training":
         "Without the settings that change only speed and memory, which may differ when a run resumes."
-        return replace(self, pack_tokens=1, compile=False, save_every=None)
+        return replace(self, pack_tokens=None, compile=False, save_every=None)
 
     def rate_at(self, step: int) -> float:
         "The learning rate of a step, counted from 1, in settled settings."

@@ -74,7 +74,8 @@ class Learner:
         return torch.autocast(self.accelerator.device.type, torch.bfloat16, enabled=self._in_bfloat16)
 
     def _own_passes(self, rows: Sequence[TokenRow]) -> list[list[TokenRow]]:
-        return passes(rows, self.training.pack_tokens, self.accelerator.process_index, self.accelerator.num_processes)
+        most = self.training.pack_tokens or (4096 if self.accelerator.device.type == "cuda" else 1024)
+        return passes(rows, most, self.accelerator.process_index, self.accelerator.num_processes)
 
     def step(self, batch: Sequence[TokenRow], learning_rate: float) -> float:
         "Learn from one batch, and return its loss."

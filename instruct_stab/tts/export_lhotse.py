@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['write_lhotse']
 
-# %% ../../nbs/lib/tts/export_lhotse.ipynb #81906efa
+# %% ../../nbs/lib/tts/export_lhotse.ipynb #524953fa
 import gzip
 from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
 
@@ -42,6 +43,7 @@ def _cut(row: ExportRow) -> dict[str, object]:
 
 def write_lhotse(rows: Sequence[ExportRow], split: str, out: Destination) -> list[str]:
     "Write the three manifests of one split. Lhotse drops no rows, so there is nothing to tell the user."
+    rows = [replace(row, path=out.finally_at(row.path)) for row in rows]
     for kind, record in {"recordings": _recording, "supervisions": _supervision, "cuts": _cut}.items():
         with gzip.GzipFile(out.staging / f"{kind}_{split}.jsonl.gz", "wb", compresslevel=3, mtime=0) as file:
             file.writelines(msgspec.json.encode(record(row)) + b"\n" for row in rows)

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['write_parler']
 
-# %% ../../nbs/lib/tts/export_parler.ipynb #9ef3fdb9
+# %% ../../nbs/lib/tts/export_parler.ipynb #96f694ba
 import json
 from collections.abc import Sequence, Sized
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -30,7 +31,7 @@ def _schema(sample_rate: int) -> pa.Schema:
 def _record(row: ExportRow) -> dict[str, object]:
     example = row.example
     texts = (example.id, example.text, example.instruction, example.speaker, example.language)
-    audio = {"bytes": row.path.read_bytes(), "path": row.path.name}
+    audio = {"bytes": row.path.read_bytes(), "path": Path(example.audio).name}
     return {"audio": audio, **dict(zip(_TEXT_COLUMNS, texts, strict=True))}
 
 # %% ../../nbs/lib/tts/export_parler.ipynb #f2b3b6d3

@@ -37,13 +37,13 @@ def load_voice(name: str) -> Any:
     locale, speaker, quality = name.split("-")
     stem = f"en/{locale}/{speaker}/{quality}/{name}"
     try:
-        return PiperVoice.load(
-            *(hf_hub_download("rhasspy/piper-voices", stem + end) for end in (".onnx", ".onnx.json"))
-        )
+        weights, settings = (hf_hub_download("rhasspy/piper-voices", stem + end) for end in (".onnx", ".onnx.json"))
     except OSError as error:
         raise InputError(
             f"Piper's voice {name} cannot be had. Check that the Hugging Face hub can be reached."
         ) from error
+
+    return PiperVoice.load(weights, settings)
 
 
 @lru_cache(128)

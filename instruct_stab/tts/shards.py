@@ -33,6 +33,10 @@ class Destination:
     staging: Path
     final: Path
 
+    def finally_at(self, path: Path) -> Path:
+        "Where a file will lie once the export is in place."
+        return self.final / path.relative_to(self.staging) if path.is_relative_to(self.staging) else path
+
 # %% ../../nbs/lib/tts/shards.ipynb #ef6191c9
 _GROUP_SAMPLES = 16 << 20
 

@@ -38,6 +38,9 @@ class Speaker(Protocol):
     def close(self) -> None: ...
 
 # %% ../../nbs/lib/tts/speakers.ipynb #f6c4e970
+_MOST_LEAN = 0.35  # of a step, so that the speech stays clear of the next one
+
+
 @cache
 def _prompt_voice(voice: Path | str, modified: int) -> str:
     if isinstance(voice, str):
@@ -69,15 +72,20 @@ class EmbeddedSpeaker:
     def prosody(self, instruction: str, voice: str | None = None) -> Prosody:
         "How the model would speak under `instruction`, in one of `VOICES` if that is given."
 
+        shaded: list[float] = []
+
         def median(logits: Any, before: list[int]) -> int:
-            if voice and not before:
-                return list(VOICES).index(voice)
             slot = SLOTS[len(before)]
-            return slot[int((logits[slot.start : slot.stop].softmax(0).cumsum(0) < 0.5).sum())]
+            chances = logits[slot.start : slot.stop].softmax(0)
+            step = list(VOICES).index(voice) if voice and not before else int((chances.cumsum(0) < 0.5).sum())
+            lean = float((chances[step + 1 :].sum() - chances[:step].sum()) / chances[step]) if before else 0
+            shaded.append(slot[step] + _MOST_LEAN * lean)
+            return slot[step]
 
         if len(prompt := self.backbone.prompt(instruction, "")) > self.backbone.most_text_tokens:
             raise AudioError("too long", f"the instruction is over {self.backbone.most_text_tokens} tokens; shorten it")
-        return from_tokens(self._model.generate(prompt, median, len(SLOTS)))
+        self._model.generate(prompt, median, len(SLOTS))
+        return from_tokens(shaded)
 
     def speak(self, item: Item, seed: int) -> tuple[Samples, int]:
         if item.language != "en" and not (item.language == "und" and _is_mostly_ascii(item.text)):

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['ADAPTER', 'MOST_TOKENS', 'EmbeddedVerifier']
 
-# %% ../../nbs/lib/verifier/embedded.ipynb #057d7fac
+# %% ../../nbs/lib/verifier/embedded.ipynb #ddfba734
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 ADAPTER = PACKAGE_DATA / "verifier.safetensors"
 MOST_TOKENS = 512
 _BATCH_TOKENS = 1024
+_SURE = 0.7
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,13 +169,16 @@ class EmbeddedVerifier:
             )
             yield list(_faults(claim, read)), batch.offsets[index]
 
+    def _lengths(self, texts: Sequence[str]) -> dict[int, int]:
+        "In tokens, of the texts that can be read whole."
+        tokens = self._network.tokenizer(list(texts), truncation=True, max_length=MOST_TOKENS + 1)["input_ids"]
+        return {index: len(ids) for index, ids in enumerate(tokens) if len(ids) <= MOST_TOKENS}
+
     def _read(self, claims: Sequence[Claim], vote: int) -> Iterator[tuple[int, list[_Fault], np.ndarray]]:
         "The index, possible faults and token offsets of each claim that is short enough to be read whole."
         import torch
 
-        texts = [claim.instruction for claim in claims]
-        tokens = self._network.tokenizer(texts, truncation=True, max_length=MOST_TOKENS + 1)["input_ids"]
-        lengths = {index: len(ids) for index, ids in enumerate(tokens) if len(ids) <= MOST_TOKENS}
+        lengths = self._lengths([claim.instruction for claim in claims])
         progress = tqdm(desc="Verifying", total=len(lengths), unit="row", disable=None, delay=1)
         with progress, torch.inference_mode(), torch.random.fork_rng(devices=[]), fast_precision():
             torch.manual_seed(vote)
@@ -182,6 +187,28 @@ class EmbeddedVerifier:
                 for index, read in zip(batch, self._read_batch([claims[index] for index in batch]), strict=True):
                     yield index, *read
                 progress.update(len(batch))
+
+    def stated_levels(self, texts: Sequence[str], slots: Sequence[str]) -> list[dict[str, str]]:
+        "For each text, the level of each of `slots` that it surely asks for, and for no other level besides."
+        import torch
+
+        labels = [read_label(slot, level)[0] for slot in slots for level in LEVELS[slot]]
+        found: list[dict[str, str]] = [{} for _ in texts]
+        with torch.inference_mode(), fast_precision():
+            self._network.eval()
+            for batch in _batches(self._lengths(texts)):
+                read = self._network(self._network.batch([texts[index] for index in batch], [labels] * len(batch)))
+                for index, chances in zip(
+                    batch, read.answers[:, 0].sigmoid().view(len(batch), -1).tolist(), strict=True
+                ):
+                    likely = [(label, chance) for label, chance in zip(labels, chances, strict=True) if chance > 0.5]
+                    counts = Counter(label.slot for label, _ in likely)
+                    found[index] = {
+                        label.slot: label.level
+                        for label, chance in likely
+                        if counts[label.slot] == 1 and chance > _SURE
+                    }
+        return found
 
     def verify(self, claims: Sequence[Claim], vote: int = 0) -> list[Verdict]:
         "A verdict on each claim; none on an instruction that could only be read in part."

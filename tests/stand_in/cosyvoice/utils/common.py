@@ -1,0 +1,3 @@
+import random
+
+set_all_random_seed = random.seed
