@@ -12,9 +12,8 @@ import pandas as pd
 from benchmarks.corpora import real_corpus
 from benchmarks.praat_prosody import praat_values
 from instruct_stab.app.experiment import Experiment
-from instruct_stab.audio.files import encode_wav, read_audio
+from instruct_stab.audio.files import AudioError, encode_wav, read_audio
 from instruct_stab.audio.levels import NAMES, change, standard_levels
-from instruct_stab.audio.measures import measure
 from instruct_stab.audio.perturbations import PAPER_PERTURBATIONS, REFERENCE
 from instruct_stab.corpus.cache import cache_key
 from instruct_stab.corpus.manifest import read_corpus
@@ -78,12 +77,20 @@ def level_requests(libritts_p: Path, most: int, cache: Path | None) -> Items:
     return Items(libritts_p, items, [])
 
 
+def _values(item: Item) -> dict[str, float] | None:
+    "Praat's measures, or None for audio that is missing or silent."
+    try:
+        read_audio(item.audio or Path(), 16000)
+    except AudioError:
+        return None
+    return praat_values(item.audio or Path(), item.text)
+
+
 def measure_levels(spoken: list[Item]) -> pd.DataFrame:
     "A row for each level that a prompt states, with Praat's measure and the level that this lies in."
     levels, rows = standard_levels(), []
-    for item in (item for item in spoken if item.audio and item.audio.exists()):
-        assert item.audio
-        values, asked = praat_values(item.audio, item.text), item.attributes
+    for item in spoken:
+        values, asked = _values(item) or dict.fromkeys(NAMES, np.nan), item.attributes
         gender = asked.get("gender") or levels.likelier_gender(values["pitch"])
         for axis in (axis for axis in NAMES if axis in asked):
             found = "none" if np.isnan(values[axis]) else levels.level(axis, gender, values[axis])
@@ -96,9 +103,10 @@ def words_beside_piper(spoken: list[Item], recogniser: Recogniser, work: Path) -
     "Word errors in each clip, and in the same sentence and voice from Piper at its own settings."
     (folder := work / "speech/piper").mkdir(parents=True, exist_ok=True)
     pairs, texts = [], list(dict.fromkeys(item.text for item in spoken))
-    for item in (item for item in spoken if item.audio and item.audio.exists()):
-        assert item.audio
-        voice = standard_levels().likelier_gender(measure(read_audio(item.audio, 16000), 16000).pitch_hz or 150)
+    for item in spoken:
+        if not (item.audio and (values := _values(item))):
+            continue
+        voice = standard_levels().likelier_gender(values["pitch"])
         if not (plain := folder / f"{voice}-{cache_key(item.text)[:12]}.wav").exists():
             chunks = load_voice(PIPER_VOICES[voice]).synthesize(item.text)
             plain.write_bytes(encode_wav(np.concatenate([chunk.audio_float_array for chunk in chunks]), PIPER_RATE))
@@ -121,7 +129,7 @@ def graded_requests(experiment: Experiment, model: Path, wordings: int) -> tuple
             instruction = prompts.choose(asked, instruction_language(spoken.language), random)
             items.append(Item(f"{number}_{asked.name}", spoken.text, instruction, spoken.language, voice=voice))
     items = experiment.speech(model, replace(experiment.items, items=items), "graded").items
-    values = {item.id: praat_values(item.audio, item.text) for item in items if item.audio and item.audio.exists()}
+    values = {item.id: _values(item) for item in items}
     rows = []
     for number, asked in product(range(wordings), PAPER_PERTURBATIONS):
         if (plain := values.get(f"{number}_reference")) and (found := values.get(f"{number}_{asked.name}")):

@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import pandas as pd
 
 from instruct_stab.audio.files import read_audio
 from instruct_stab.corpus.records import Clip
-from instruct_stab.llm.weights import quiet_transformers
+from instruct_stab.llm.weights import has_bfloat16, quiet_transformers
 from instruct_stab.scoring.recognition import Recogniser
 from instruct_stab.scoring.transcripts import count_errors
 
@@ -20,7 +22,9 @@ def time_recognition(clips: Sequence[Clip], model: str) -> pd.DataFrame:
 
     peer, recogniser = pipeline("automatic-speech-recognition", model), Recogniser(model)
 
-    def one_at_a_time(clips: Sequence[Clip], cache: Path) -> list[str]:
+    halved = pipeline("automatic-speech-recognition", model, dtype="bfloat16") if has_bfloat16() else None
+
+    def one_at_a_time(clips: Sequence[Clip], cache: Path, peer: Any = peer) -> list[str]:
         with quiet_transformers():
             return [
                 peer(read_audio(c.audio, 16000), generate_kwargs={"language": c.language, "num_beams": 1})["text"]
@@ -37,6 +41,7 @@ def time_recognition(clips: Sequence[Clip], model: str) -> pd.DataFrame:
         "ours": ours,
         "ours again": ours,
     }
+    tools |= {"pipeline in bfloat16": partial(one_at_a_time, peer=halved)} if halved else {}
     rows = []
     with TemporaryDirectory() as scratch:
         for tool, transcribe in tools.items():

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['TrainingSummary', 'Trained', 'check_perturbations', 'train_model']
 
-# %% ../nbs/05_fine_tuning.ipynb #0273d2b1
+# %% ../nbs/05_fine_tuning.ipynb #c305a6a8
 import logging
 import shutil
-from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import mean
+from typing import TYPE_CHECKING
 
 from .audio.stored import StoredRow, read_set
 from .corpus.cache import cache_key
@@ -20,9 +21,11 @@ from .corpus.manifest import no_usable_rows
 from .corpus.records import FORMAT_VERSION, InputError, Reject, keyed_random
 from .corpus.store import claim_folder, decode_record, write_csv, write_json, write_jsonl
 from .training.backbone import EMBEDDED, SUMMARY_FILE, Backbone, open_backbone
-from .training.batches import TokenRow
 from .training.settings import Training
-from .training.tokenising import TOO_LONG, Sensitivity, check_rows, preflight, tokenise_rows
+from .training.tokenising import TOO_LONG, Sensitivity, Tokenised, check_rows, preflight, tokenise_rows
+
+if TYPE_CHECKING:
+    from accelerate import Accelerator
 
 # %% ../nbs/05_fine_tuning.ipynb #91ba74ba
 @dataclass(frozen=True)
@@ -69,14 +72,38 @@ def _checked(
     return checked, rejects
 
 
+def _tokenised(
+    checked: _Checked, backbone: Backbone, processes: "Accelerator", cache: Path | None, jobs: int | None
+) -> dict[str, Tokenised]:
+    if processes.num_processes > 1:  # each fills the cache with its share
+        with processes.split_between_processes(checked["train"] + checked["valid"]) as share:
+            tokenise_rows(share, backbone, cache, jobs)
+        processes.wait_for_everyone()
+    return {split: tokenise_rows(rows, backbone, cache, jobs) for split, rows in checked.items()}
+
+
 def check_perturbations(folder: Path | str, base: Path | str = EMBEDDED) -> list[Sensitivity]:
     "How much each perturbation changes the speech tokens of `base`, on a few clips of the set in `folder`."
     require("train", "The preflight")
     return preflight(read_set(folder)["train"], open_backbone(base))
 
-# %% ../nbs/05_fine_tuning.ipynb #87a3a926
+# %% ../nbs/05_fine_tuning.ipynb #9d2d6275
 _CHECKPOINT, _PLAN, _LOGS = "checkpoint.pt", ".training_plan", "logs"
 _OWN_FILES = (SUMMARY_FILE, _CHECKPOINT, _PLAN, _LOGS, "losses.csv", "rejected.jsonl")
+
+
+_WORKING_ROOM = 4  # model folders: a checkpoint is larger than one, and two exist while one is written
+
+
+def _check_room(out: Path, backbone: Backbone) -> None:
+    if (summary := out / SUMMARY_FILE).exists():
+        if (kind := decode_record(summary.read_bytes(), TrainingSummary, str(summary)).kind) != backbone.kind:
+            raise InputError(f"{out} holds a model of another kind ({kind}). Choose another --out.")
+        return
+    used = sum(path.stat().st_size for path in out.iterdir())
+    needed, free = _WORKING_ROOM * backbone.disk_bytes - used, shutil.disk_usage(out).free
+    if needed > free:
+        raise InputError(f"Training needs {needed / 1e9:.1f} GB in {out}, and {free / 1e9:.1f} GB is free. Make room.")
 
 
 def _finished_before(out: Path, fingerprint: str, overwrite: bool) -> TrainingSummary | None:
@@ -118,46 +145,39 @@ def train_model(
     processes = start_processes()
     is_main, names = processes.is_main_process, (*_OWN_FILES, *backbone.files)
     with claim_folder(out, "train", names, backbone.inputs) if is_main else nullcontext():
+        if is_main:
+            _check_room(out, backbone)
         is_asked = is_main and backbone.kind != EMBEDDED and not (out / SUMMARY_FILE).exists()
         for found in (sensitivities := preflight(splits["train"], backbone) if is_asked else []):
             _log.info("Preflight: %s.", found)
-        if processes.num_processes > 1:  # each fills the cache with its share
-            with processes.split_between_processes(checked["train"] + checked["valid"]) as share:
-                tokenise_rows(share, backbone, cache, jobs)
-            processes.wait_for_everyone()
-        rows: dict[str, Sequence[TokenRow]] = {}
-        for split, of_split in checked.items():
-            rows[split], faults = tokenise_rows(of_split, backbone, cache, jobs)
-            rejects += faults
+        tokenised = _tokenised(checked, backbone, processes, cache, jobs)
+        rows = {split: of_split.rows for split, of_split in tokenised.items()}
+        rejects += [reject for of_split in tokenised.values() for reject in of_split.rejects]
         if 2 * len(rows["train"]) < len(splits["train"]) or not rows["train"]:
             raise no_usable_rows(Path(folder), rejects, "too few usable rows")
         training = (training or Training()).settled(backbone.defaults, len(rows["train"]))
-        fingerprint = cache_key(identity, rows["train"], training.decisive)
+        fingerprint = cache_key(identity, tokenised["train"].fingerprint, training.decisive)
         (earlier,) = broadcast_object_list([_finished_before(out, fingerprint, overwrite) if is_main else None])
         if earlier:
             return Trained(earlier if is_main else None, rejects, reused=True)
         if is_main:
             write_jsonl(out / "rejected.jsonl", rejects)
             _log.info(
-                "Training on %s rows for %s steps; %d left out.",
-                f"{len(rows['train']):,}",
-                training.steps,
-                len(rejects),
+                "Training on %d rows for %d steps; %d left out.", len(rows["train"]), training.steps, len(rejects)
             )
         learner = Learner(backbone.load(training.seed), training, processes)
         losses = fit(learner, rows["train"], rows["valid"], out / _CHECKPOINT, out / _LOGS)
         if not is_main:
             return Trained(None, rejects)
-        backbone.save(learner.finished(), out)
         write_csv(out / "losses.csv", [asdict(loss) for loss in losses])
-        last = [loss.loss for loss in losses if loss.split == "train"][-20:]
+        backbone.save(learner.finished(), out)
         summary = TrainingSummary(
             base=Path(base).name if Path(base).is_dir() else str(base),
             kind=backbone.kind,
             training=training,
             rows={split: len(of_split) for split, of_split in rows.items()},
-            train_loss=sum(last) / len(last),
-            valid_loss=losses[-1].loss if rows["valid"] else None,
+            train_loss=mean([loss.loss for loss in losses if loss.split == "train"][-20:]),
+            valid_loss=losses[-1].loss if losses[-1].split == "valid" else None,
             preflight=sensitivities,
             fingerprint=fingerprint,
         )

@@ -18,7 +18,10 @@ def llms(calls_so_far):
 
     def script(call):
         if call.path.endswith("/models"):
-            listed = [{"id": name} for name in ("deepseek-v4-pro", "gpt-4o", "models/gemini-3.1-pro-preview")]
+            listed = [
+                {"id": name}
+                for name in ("deepseek-v4-pro", "deepseek-flash", "gpt-4o", "models/gemini-3.1-pro-preview")
+            ]
             return Answer({"data": listed}) if call.key != "wrong" else Answer({"error": "invalid api key"}, 401)
         if call.json["model"].startswith("gemini"):
             return completion(json.dumps({"follows": len(call.body) % 2 == 0}))
@@ -62,10 +65,15 @@ def paper(cosyvoice, tmp_path):
 def test_the_dry_run_names_every_fault_and_pays_for_nothing(paper, tmp_path, monkeypatch):
     served, words = paper
     said = command("reproduce", "--dry-run", *words, cwd=tmp_path)
-    assert "deepseek-v4-pro: up to 96 calls" in said and said.count("about $") == 3 and "GB needed" in said
+    assert "deepseek-v4-pro: up to 96 calls" in said and said.count("about $") == 6 and "GB needed" in said
     monkeypatch.setenv("INSTRUCT_STAB_JUDGE_KEY", "wrong")
     said = command("reproduce", "--dry-run", *words, "-p", "verifier=gpt-9", "-p", "checkout=nbs", cwd=tmp_path, code=1)
-    assert [line.split(":")[0] for line in said.splitlines() if "FAULT" in line] == ["Verifier", "Judge", "Base"]
+    assert [line.split(":")[0] for line in said.splitlines() if "FAULT" in line] == [
+        "Verifier",
+        "Judge",
+        "Base",
+        "Notebooks 01 to 03",
+    ]
     assert {call.path for call in served.calls} == {"/v1/models"}
 
 

@@ -40,10 +40,12 @@ def test_cosyvoice_gets_the_training_prompt_with_one_terminator(cosyvoice, voice
 def test_a_worker_that_dies_or_hangs_costs_one_item(cosyvoice, voice, tmp_path):
     speaker = open_speaker(cosyvoice, checkout=STAND_IN, timeout_seconds=3)
     result = speak_items(
-        items_of(tmp_path, "crash", "hang", "a<|endofprompt|>", "好"), speaker, tmp_path / "out", voice
+        items_of(tmp_path, "crash", "hang", "a<|endofprompt|>", "好", "cut"), speaker, tmp_path / "out", voice
     )
     assert [path.name for path in (tmp_path / "out").glob("*.wav")] == ["i3.wav"]
-    for reject, cause in zip(result.rejects, ("died", "no answer within 3 s", "endofprompt"), strict=True):
+    for reject, cause in zip(
+        result.rejects, ("died", "no answer within 3 s", "endofprompt", "MemoryError"), strict=True
+    ):
         assert cause in reject.reason
 
 
@@ -87,6 +89,7 @@ def test_a_failed_call_leaves_no_audio_behind(tmp_path):
         speak(*"abcde")
         assert len(speak("a", "cut", "page", "no", "empty").rejects) == 4 and served.calls[0].json["voice"] == "alloy"
         assert [path.name for path in (tmp_path / "out").glob("*.wav")] == ["i0.wav"]
+        assert speak(*"abcde").reused == 5  # what was paid for was only set aside
         with pytest.raises(InputError, match="Add credit"):
             speak("a", "broke")
         (tmp_path / "out/i5.wav").write_bytes(b"the user's own")

@@ -89,6 +89,8 @@ def run(
         rewriting=rewriting,
         seed=seed,
     )
+    if arm and (checking.strategy or writing.unconstrained or writing.regenerations != GeneratorOptions.regenerations):
+        raise InputError("--arm sets --strategy, --unconstrained and --regenerations. Leave those out.")
     recipe, screen = set_up_arm(arm, recipe, screen) if arm else (recipe, screen)
     corpus, edges = read_manifest(manifest, labels, encoding), options.chosen_levels(levels)
     annotation = annotate_clips(corpus, edges, calls.cache, jobs) if annotate or edges else None

@@ -155,6 +155,7 @@ _HEADINGS = {
     "accuracy_strict": "Strict",
     "coverage": "Coverage",
     "cer": "CER",
+    "cer_strict": "Strict CER",
     "wer": "WER",
     "spoken_aloud": "Spoken aloud",
     "dnsmos": "DNSMOS",

@@ -18,15 +18,15 @@ from ..audio.files import wav_bytes
 from ..audio.measures import count_syllables
 from ..corpus.extras import require
 from ..corpus.records import InputError
-from ..drift.generators import GrammarGenerator, LlmGenerator
-from ..drift.seeds import distinct_seeds
+from ..drift.generators import GrammarGenerator, LlmGenerator, Task
+from ..drift.seeds import Seed, distinct_seeds
 from ..drift.verdicts import Claim
 from ..llm.budget import prompt_tokens
 from ..llm.chat import Request
 from ..llm.endpoint import REMEDIES, error_outcome
 from ..llm.model import LanguageModel
 from ..llm.server import Server
-from ..rewrite import rewrite_seeds
+from ..rewrite import Rewriting, rewrite_seeds
 from ..scoring.listening import AUDIO_TOKENS_A_SECOND, ListeningJudge
 from ..training.backbone import open_backbone
 from ..training.cosyvoice2 import CosyVoice2
@@ -54,11 +54,10 @@ def _reachable(model: LanguageModel) -> None:
         with replace(endpoint, timeout_seconds=20).client(max_retries=1) as client:
             listed = client.get("/models", cast_to=object)
     except openai.APIStatusError as error:
-        if (outcome := error_outcome(error.status_code, error.response.text)) in ("key", "billing"):
-            raise InputError(
-                f"{endpoint.url} answered {endpoint.redacted(error.response.text)}. {REMEDIES[outcome]}."
-            ) from None
-        return  # not every server lists its models
+        if error.status_code in (404, 405, 501):
+            return  # not every server lists its models
+        remedy = REMEDIES.get(error_outcome(error.status_code, error.response.text), "Check the URL and the account")
+        raise InputError(f"{endpoint.url} answered {endpoint.redacted(error.response.text)}. {remedy}.") from None
     except openai.APIConnectionError:
         raise InputError(f"{endpoint.url} does not answer. Check the URL and the network.") from None
     names = [str(entry.get("id")) for entry in listed.get("data") or ()] if isinstance(listed, dict) else []
@@ -78,7 +77,7 @@ def _calls(model: LanguageModel, requests: list[Request], times: int = 1, media_
 
 # %% ../../nbs/app/dry_run.ipynb #bde7c9d0
 _SYLLABLES_A_SECOND, _SPEECH_RATE = 4, 24000
-_EMBEDDED_BYTES = 120 << 20
+_TYPICAL_LABELS = {"accent": "Scottish", "emotion": "happy"}
 
 
 def _seconds(item: Item) -> float:
@@ -131,9 +130,32 @@ def _judge(experiment: Experiment) -> str:
     return _calls(
         judge.model,
         requests,
-        _runs(experiment) * judge.repeats,
+        _runs(experiment) + (experiment.judge_repeats - 1) * experiment.main_seeds * len(experiment.voices),
         round(AUDIO_TOKENS_A_SECOND * sum(map(_seconds, items))),
     )
+
+
+def _drift_studies(experiment: Experiment, parameters: Mapping[str, Any]) -> str:
+    "Notebooks 01 to 03, if every cell were regenerated as often as it can be and every row voted on."
+    task, claim = (
+        Task(Seed(_TYPICAL_LABELS, "en"), None),
+        Claim(_TYPICAL_LABELS, "Read this happily, in a Scottish accent."),
+    )
+    lines, written = [], 0
+    for index, name in enumerate(parameters["generators"]):
+        coverage = parameters["seed_count"] * parameters["per_seed"] * (1 + Rewriting().regenerations) * (index == 0)
+        written += (count := coverage + 16 * parameters["compared_seeds"])
+        if isinstance(generator := replace(experiment, arm_generator=name).generator, LlmGenerator):
+            lines.append(
+                _calls(generator.model, [generator.request(replace(task, cell=generator.grammar.cells[0]))], count)
+            )
+    if (screen := experiment.screen) and isinstance(verifier := screen.verifier, LlmVerifier):
+        lines.append(
+            _calls(
+                verifier.model, [verifier.request(claim)], screen.votes * (written + 2 * parameters["labelled_rows"])
+            )
+        )
+    return "".join(f"\n  {line}" for line in lines)
 
 
 def _base(experiment: Experiment) -> str:
@@ -166,11 +188,8 @@ def _recogniser(name: str) -> str:
 
 def _disk(experiment: Experiment) -> str:
     backbone = open_backbone(experiment.located(experiment.base))
-    files = [file for path in backbone.inputs for file in (path, *path.rglob("*")) if file.is_file()]
-    model = sum(file.stat().st_size for file in files) or _EMBEDDED_BYTES
     speech = sum(wav_bytes(round(_seconds(item) * _SPEECH_RATE)) for item in experiment.items.items)
-    # A checkpoint is three times the weights, and two exist while one is written.
-    needed = (_models(experiment) + 6) * model + _runs(experiment) * speech
+    needed = (_models(experiment) + 3) * backbone.disk_bytes + _runs(experiment) * speech
     free = shutil.disk_usage(
         next(folder for folder in (experiment.work, *experiment.work.parents) if folder.exists())
     ).free
@@ -182,7 +201,7 @@ def _disk(experiment: Experiment) -> str:
 
 
 def dry_run(root: Path, parameters: Mapping[str, Any]) -> Iterator[Finding]:
-    "Check everything, whatever fails, for notebook 06's `parameters`."
+    "Check everything, whatever fails, for the notebooks' `parameters`."
     experiment = Experiment.of(root, parameters)
     of_corpus = {"Corpus": _corpus, "Generator": _generator, "Verifier": _verifier} if experiment.manifest else {}
     checks: dict[str, Callable[[Experiment], str]] = {
@@ -191,6 +210,7 @@ def dry_run(root: Path, parameters: Mapping[str, Any]) -> Iterator[Finding]:
         "Judge": _judge,
         "Base": _base,
         "Recogniser": lambda _: _recogniser(parameters["recogniser"]),
+        "Notebooks 01 to 03": lambda _: _drift_studies(experiment, parameters),
         "Disk": _disk,
     }
     for topic, check in checks.items():

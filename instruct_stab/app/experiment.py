@@ -18,8 +18,11 @@ from .recipe import Recipe, run_recipe
 from .speak import Speech, open_speaker, speak_items
 from ..audio.levels import standard_levels
 from ..corpus.annotation import Annotation, annotate_clips
+from ..corpus.cache import cache_key
 from ..corpus.manifest import Corpus, read_corpus
+from ..corpus.records import InputError
 from ..drift.generators import Generator
+from ..drift.seeds import FAILED_CALL
 from ..filtering import Filter
 from ..finetune import train_model
 from ..rewrite import Rewriting
@@ -30,6 +33,7 @@ from ..tts.items import Items, read_items, voice_in
 
 # %% ../../nbs/app/experiment.ipynb #c559e265
 UNTUNED = "untuned"
+_MOST_FAILED_SHARE = 0.3  # small models often give no usable reply
 STUDIED_ARMS = [name for name in ARMS if name != "cascade"]  # the paper has no cascade
 
 
@@ -115,18 +119,12 @@ class Experiment:
             self.calls, True
         )
 
-    def open_judge(self) -> Judge:
-        details = (
-            self.judge_url or None,
-            self.judge_price or None,
-            None,
-            self.path(self.judge_prompt),
-            self.judge_repeats,
-        )
+    def open_judge(self, repeated: bool = False) -> Judge:
+        "The judge, which asks `judge_repeats` times if `repeated`."
+        details = self.judge_url or None, self.judge_price or None, None, self.path(self.judge_prompt)
         # Trained at the standard edges, the embedded backbone is held to them exactly.
-        return JudgeOptions(
-            self.judge, *details, "standard" if self.is_embedded and self.judge == "acoustic" else None
-        ).open(self.calls)
+        levels = "standard" if self.is_embedded else None
+        return JudgeOptions(self.judge, *details, self.judge_repeats if repeated else 1, levels).open(self.calls)
 
     @property
     def recipe(self) -> Recipe:
@@ -136,31 +134,32 @@ class Experiment:
         "The training seeds of one of `STUDIED_ARMS`, or of `UNTUNED`."
         return range(1 if arm == UNTUNED else self.main_seeds if arm in ("naive", "full") else self.other_seeds)
 
-    @cached_property
-    def _sets(self) -> set[str]:
-        return set()
-
     def training_set(self, arm: str) -> Path:
         "The lazy set of one of `STUDIED_ARMS`, or for `grammar` the one that `run` makes with no LLM."
-        folder = self.work / "sets" / arm
-        if arm not in self._sets:
-            recipe, screen = (
-                (replace(self.recipe, rewriting=Rewriting()), None)
-                if arm == "grammar"
-                else set_up_arm(arm, self.recipe, self.screen)
-            )
-            generator = None if arm == "grammar" else self.generator
-            run_recipe(
-                self.corpus, folder, recipe, generator=generator, screen=screen, annotation=self.annotation, lazy=True
-            )
-            self._sets.add(arm)
+        folder, choices = self.work / "sets" / arm, dict[str, Any](annotation=self.annotation, lazy=True)
+        if arm == "grammar":
+            run_recipe(self.corpus, folder, replace(self.recipe, rewriting=Rewriting()), **choices)
+            return folder
+        recipe, screen = set_up_arm(arm, self.recipe, self.screen)
+        # Making a finished set again would retry its failed calls, and one new instruction would change its model.
+        clips = [(clip.id, clip.text, clip.attributes, clip.audio.stat().st_size) for clip in self.corpus.clips]
+        made_from, receipt = cache_key(clips, recipe, self.arm_generator, screen.name), folder / ".made_from"
+        if not (receipt.exists() and receipt.read_text() == made_from and (folder / "summary.json").exists()):
+            receipt.unlink(missing_ok=True)
+            made = run_recipe(self.corpus, folder, recipe, generator=self.generator, screen=screen, **choices)
+            failed = [dropped for dropped in made.dropped if dropped.kind == FAILED_CALL]
+            if len(failed) > _MOST_FAILED_SHARE * (made.summary.instructions + len(made.dropped)):
+                raise InputError(
+                    f"{len(failed):,} calls failed for the arm {arm}: {failed[0].reason}. Mend that, and run again."
+                )
+            receipt.write_text(made_from)
         return folder
 
     def _trained(self, arm: str, folder: Path, steps: int, seed: int) -> Path:
         length = None if steps else self.epochs or None, steps or None, self.warmup_steps or None
         training = Training(self.learning_rate or None, self.batch_size, *length, seed=seed)
-        # A run's folders follow its settings, so a model from earlier ones gives way.
-        choices: dict[str, Any] = {"skip_long_rows": True, "overwrite": True, "cache": self.calls.cache}
+        # An embedded model from earlier settings gives way. One that took GPU hours is the user's to delete.
+        choices: dict[str, Any] = {"skip_long_rows": True, "overwrite": self.is_embedded, "cache": self.calls.cache}
         train_model(self.training_set(arm), folder, self.located(self.base), training, **choices)
         return folder
 

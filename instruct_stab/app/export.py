@@ -5,19 +5,21 @@
 # %% auto #0
 __all__ = ['FORMATS', 'ExportSummary', 'Exported', 'export_set']
 
-# %% ../../nbs/app/export.ipynb #8ad20599
+# %% ../../nbs/app/export.ipynb #ced2a16a
 import re
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from ..audio.files import AudioError, probe_audio, write_wav
+from ..audio.files import AudioError, write_wav
 from ..audio.stored import SPLITS, StoredRow, read_set
 from ..corpus.manifest import no_usable_rows
 from ..corpus.records import FORMAT_VERSION, InputError, Reject
 from ..corpus.store import claim_folder, write_json, write_jsonl
+from ..corpus.workers import parallel_map
 from ..tts.cosyvoice import Version, why_lost
 from ..tts.export_cosyvoice import write_cosyvoice
 from ..tts.export_lhotse import write_lhotse
@@ -67,18 +69,33 @@ def _checked_rows(
 
 def _on_disk(rows: Sequence[tuple[StoredRow, ExportRow]], folder: Path, rejects: list[Reject]) -> list[ExportRow]:
     "The rows, with those of a lazy set rendered into `folder`."
-    ready, paths = [], dict[str, Path]()
+    lazy, by_clip = (
+        {stored.example.audio: stored for stored, _ in rows if stored.source},
+        dict[str, list[tuple[int, StoredRow]]](),
+    )
+    for number, stored in enumerate(lazy.values()):
+        by_clip.setdefault(stored.example.source_id, []).append((number, stored))
+    made: dict[str, tuple[Path, float] | tuple[str, str]] = {}
+
+    def render(of_clip: list[tuple[int, StoredRow]]) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, stored in of_clip:
+            try:
+                write_wav(path := folder / f"{number:08d}.wav", pcm := stored.render(), stored.example.sample_rate)
+                made[stored.example.audio] = path, len(pcm) / stored.example.sample_rate
+            except AudioError as error:
+                made[stored.example.audio] = error.kind, str(error)
+
+    list(parallel_map(render, list(by_clip.values()), None, "Perturbing"))
+    ready = []
     for stored, row in rows:
-        try:
-            if stored.source and row.example.audio not in paths:
-                folder.mkdir(parents=True, exist_ok=True)
-                write_wav(made := folder / f"{len(paths):08d}.wav", stored.render(), row.sample_rate)
-                paths[row.example.audio] = made
-        except AudioError as error:
-            rejects.append(stored.reject(error.kind, str(error)))
-        else:
-            path = paths.get(row.example.audio)
-            ready.append(replace(row, path=path, seconds=probe_audio(path)[1]) if path else row)
+        match made.get(row.example.audio):
+            case (str(kind), str(reason)):
+                rejects.append(stored.reject(kind, reason))
+            case (Path() as path, float(seconds)):
+                ready.append(replace(row, path=path, seconds=seconds))
+            case _:
+                ready.append(row)
     return ready
 
 
@@ -131,7 +148,11 @@ def export_set(folder: Path | str, format: str, out: Path | str) -> Exported:
     final = Path(out).resolve()
     place, names = Destination(final / ".partial", final), ("summary.json", "rejected.jsonl", *target.names)
     inputs = {path for rows in checked.values() for row, _ in rows for path in (row.file, row.path)}
-    with claim_folder(Path(out), f"export --format {format}", (*names, place.staging.name), inputs):
+    with (
+        claim_folder(Path(out), f"export --format {format}", (*names, place.staging.name), inputs),
+        ExitStack() as afterwards,
+    ):
+        afterwards.callback(_remove, place.staging)
         _check_replaceable(final, target.names)
         _remove(place.staging)
         place.staging.mkdir()
@@ -145,7 +166,6 @@ def export_set(folder: Path | str, format: str, out: Path | str) -> Exported:
             _remove(final / name)
         for path in list(place.staging.iterdir()):
             path.rename(final / path.name)
-        place.staging.rmdir()
         write_jsonl(final / "rejected.jsonl", rejects)
         summary = ExportSummary(format, {split: len(rows) for split, rows in splits.items()}, len(rejects), notes)
         write_json(final / "summary.json", summary)

@@ -6,12 +6,14 @@
 __all__ = ['PrecisionChoice', 'train', 'speak', 'evaluate']
 
 # %% ../../nbs/app/model_commands.ipynb #fe27e203
+import os
 from collections import Counter
+from contextlib import nullcontext, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from . import options
 from .models import Calls, JudgeOptions, grouped, json_fields
@@ -68,7 +70,9 @@ def train(
         validation = "" if summary.valid_loss is None else f", and {summary.valid_loss:.3f} in validation"
         say(f"{out} already holds this model." if result.reused else f"Wrote the model to {out}.")
         say(f"After {summary.training.steps:,} steps, the loss is {summary.train_loss:.3f}{validation}.")
-        finish(result.rejects, out / "rejected.jsonl")
+        # A launcher would report any other exit code as a crash.
+        with suppress(Exit) if "TORCHELASTIC_RUN_ID" in os.environ else nullcontext():
+            finish(result.rejects, out / "rejected.jsonl")
 
 # %% ../../nbs/app/model_commands.ipynb #9da1415c
 def speak(

@@ -143,5 +143,5 @@ def check_profile(profile: str = "paper", parameters: Sequence[str] = ()) -> "It
     from instruct_stab.app.dry_run import dry_run
 
     root = find_checkout()
-    values, study = _values(root, profile, (), parameters), root / "nbs/06_evaluation.ipynb"
-    return dry_run(root, _declared(study) | values[study])
+    values = _values(root, profile, (), parameters)
+    return dry_run(root, {name: value for path in values for name, value in (_declared(path) | values[path]).items()})

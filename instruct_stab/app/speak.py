@@ -88,9 +88,16 @@ def _receipt_path(audio: Path) -> Path:
     return audio.parent / _RECEIPTS / f"{audio.stem}.json"
 
 
+def _set_aside(audio: Path) -> Path:
+    "Audio from another model or instruction must not be scored as this one's, but may have been paid for."
+    return audio.parent / _RECEIPTS / audio.name
+
+
 def _is_done(audio: Path, made_from: str) -> bool:
     with suppress(OSError, InputError):
         receipt = decode_record(_receipt_path(audio).read_bytes(), _Receipt, _RECEIPTS)
+        if receipt.made_from == made_from and not audio.exists():
+            _set_aside(audio).replace(audio)
         return (receipt.made_from, receipt.sha256) == (made_from, file_sha256(audio))
     return False
 
@@ -102,6 +109,7 @@ def _speak(speaker: Speaker, item: Item, audio: Path, made_from: str, seed: int)
     with atomic_path(audio) as partial:
         partial.write_bytes(encode_wav(samples, rate))
         write_json(_receipt_path(audio), _Receipt(made_from, file_sha256(partial)))
+    _set_aside(audio).unlink(missing_ok=True)
 
 # %% ../../nbs/app/speak.ipynb #8ba85135
 def speak_items(
@@ -120,15 +128,16 @@ def speak_items(
         "Whether it had to be spoken."
         assert item.audio
         try:
+            if item.task and not item.instruction:
+                raise AudioError("no instruction", f"its `{item.task}` is empty; add the instruction")
             is_recording = isinstance(item.voice, Path) and probe_audio(item.voice)
             prompt = voice_sha256(item.voice) if is_recording else item.voice
-            made_from = cache_key(identity, item.text, item.instruction, prompt, seed)
+            made_from = cache_key(identity, item.text, item.instruction, prompt, seed * speaker.is_seeded)
             if is_due := not _is_done(item.audio, made_from):
                 _speak(speaker, item, item.audio, made_from, seed)
         except AudioError as error:
-            item.audio.unlink(
-                missing_ok=True
-            )  # audio from another model or instruction must not be scored as this one's
+            if item.audio.exists():
+                item.audio.replace(_set_aside(item.audio))
             return listed.reject(item, error.kind, str(error))
         return is_due
 

@@ -15,6 +15,7 @@ from statistics import median
 from ..audio.files import AudioError
 from ..audio.levels import EVERYONE, NAMES, UNITS, Levels, fit_levels, standard_levels
 from ..audio.measures import Measures, measure_files
+from .columns import is_blank
 from .manifest import Corpus, no_usable_rows
 from .records import Clip, Reject
 from ..verifier.labels import stated_levels
@@ -65,7 +66,7 @@ def axis_values(measures: Measures, text: str, language: str) -> dict[str, float
 def _measured(clips: list[tuple[Clip, Measures]]) -> Iterator[_Measured]:
     pitches = defaultdict[str, list[float]](list)
     for clip, measures in clips:
-        pitches[clip.speaker] += [measures.pitch_hz] if measures.pitch_hz and clip.speaker else []
+        pitches[clip.speaker] += [measures.pitch_hz] if measures.pitch_hz and not is_blank(clip.speaker) else []
     voices = {speaker: median(found) for speaker, found in pitches.items() if found}
     for clip, measures in clips:
         values, voice_hz = axis_values(measures, clip.text, clip.language), voices.get(clip.speaker, measures.pitch_hz)

@@ -120,7 +120,7 @@ class BatchServer:
         self.folder.mkdir(parents=True, exist_ok=True)
         due = list(range(len(requests)))
         while due:
-            indices, due = {cache_key(self.identity, requests[index]): index for index in due}, []
+            indices, due = {cache_key(self.identity, requests[index].key): index for index in due}, []
             yield from self._round(requests, indices, admit, due)
 
     def _round(self, requests: Sequence[Request], indices: dict[str, int], admit: Admit, again: list[int]) -> Answered:

@@ -24,6 +24,11 @@ class Request:
     answer_tokens: int = 100  # a generous length for the answer, without reasoning
 
     @property
+    def key(self) -> object:
+        "What it is known by in the cache."
+        return self
+
+    @property
     def media_tokens(self) -> int:
         "What anything sent beside the text is billed as."
         return 0

@@ -54,7 +54,7 @@ class LanguageModel:
     def estimate(self, requests: Sequence[Request]) -> str:
         "What those of `requests` that are not in the cache would take, in words."
         with open_cache(self.cache, "replies", Reply) as cache:
-            due = [r for r in dict.fromkeys(requests) if not cache.get(cache_key(self.backend.identity, r))]
+            due = [r for r in dict.fromkeys(requests) if not cache.get(cache_key(self.backend.identity, r.key))]
         return self._forecast(due)
 
     def _forecast(self, requests: Sequence[Request]) -> str:
@@ -112,7 +112,7 @@ class LanguageModel:
         "`parse` of each reply and its request; it raises `ValueError` to refuse one. Equal requests share a call."
         answers: dict[Request, Parsed | Failure] = {}
         with open_cache(self.cache, "replies", Reply) as cache:
-            keys = {request: cache_key(self.backend.identity, request) for request in requests}
+            keys = {request: cache_key(self.backend.identity, request.key) for request in requests}
             for request, key in keys.items():
                 if (reply := cache.get(key)) and not isinstance(answer := _parsed(reply, request, parse), Failure):
                     answers[request] = answer

@@ -32,11 +32,14 @@ GREY = PALETTE[7]
 
 
 def _fingerprint(root: Path, variables: Mapping[str, Any]) -> str:
-    "Changes with the parameters, the code and our own data."
+    "Changes with the parameters, the files that they name, the code and our own data."
     named = [(name, value) for name, value in variables.items() if name[0].islower()]
     digest = hashlib.sha256(
         repr(sorted(pair for pair in named if isinstance(pair[1], str | int | float | list))).encode()
     )
+    for name in ("manifest", "benchmark", "judge_prompt", "voices"):
+        for file in np.atleast_1d(variables.get(name, "")):
+            digest.update((root / file).read_bytes() if (root / file).is_file() else b"")
     for pattern in (
         "nbs/0*.ipynb",
         "instruct_stab/**/*.py",

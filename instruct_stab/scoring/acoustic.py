@@ -12,42 +12,49 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from ..audio.levels import EVERYONE, NAMES, UNITS, Levels, change, standard_levels
+from ..audio.levels import EVERYONE, NAMES, UNITS, Levels, standard_levels
 from ..corpus.cache import cache_key
 from .asked import asked_levels
-from .judges import Case, Judgement
+from .judges import Case, Judgement, Outcome
 from ..verifier.labels import stated_levels
 
-# %% ../../nbs/lib/scoring/acoustic.ipynb #8da0876b
+# %% ../../nbs/lib/scoring/acoustic.ipynb #4fc4f9d8
 _LEAST_CHANGE = {"pitch": math.log(2) / 24, "speed": math.log(1.05), "volume": 1.5}
 _DOUBTFUL_HZ = (145, 165)
 
 
-def _level(axis: str, case: Case, asked: dict[str, str], levels: Levels) -> str | None:
-    value = case.values[axis]
+def _normal_of(axis: str, case: Case, asked: dict[str, str], levels: Levels) -> tuple[float, float] | None:
+    "The edges that the clip's measure is held to; None if there are none that would be fair."
+    value, gender = case.values[axis], asked.get("gender")
     if case.reference and axis in case.reference:
-        moved = change(axis, value, case.reference[axis]) / _LEAST_CHANGE[axis]
-        moved /= 2 if asked[axis] == "normal" else 1  # two takes of plain speech differ too
-        return NAMES[axis][(moved > -1) + (moved >= 1)]
+        reach = _LEAST_CHANGE[axis] * (2 if asked[axis] == "normal" else 1)  # two takes of plain speech differ too
+        plain = case.reference[axis]
+        return (
+            (plain - reach, plain + reach) if axis == "volume" else (plain / math.exp(reach), plain * math.exp(reach))
+        )
     if axis != "pitch":
-        return levels.level(axis, case.item.language, value)
-    if "gender" not in asked and _DOUBTFUL_HZ[0] < value < _DOUBTFUL_HZ[1]:
-        return None
-    return levels.level(axis, asked.get("gender") or levels.likelier_gender(value), value)
+        return levels.of(axis, case.item.language)
+    is_unclear = {
+        ("male", "high"): value >= levels.of(axis, "female")[0],
+        ("female", "low"): value <= levels.of(axis, "male")[1],
+    }.get((gender or "", asked[axis]), not gender and _DOUBTFUL_HZ[0] < value < _DOUBTFUL_HZ[1])
+    return None if is_unclear else levels.of(axis, gender or levels.likelier_gender(value))
 
 
 def _judged(case: Case, asked: dict[str, str], levels: Levels) -> Judgement:
-    if not (wanted := [axis for axis in NAMES if axis in asked]):
+    axes, reasons = {}, []
+    for axis in (axis for axis in NAMES if axis in asked):
+        if axis in case.values and (edges := _normal_of(axis, case, asked, levels)):
+            value, (low, high) = case.values[axis], edges
+            axes[axis] = (found := NAMES[axis][(value >= low) + (value > high)]) == asked[axis]
+            measured = f"{value:g} {UNITS[axis]}, where normal is {low:.3g} to {high:.3g}"
+            reasons.append(f"{axis} should be {asked[axis]} and is {found} ({measured})")
+        else:
+            reasons.append(f"{axis} should be {asked[axis]} and cannot be placed")
+    if not reasons:
         return Judgement("abstained", "it asks for no pitch, speed or volume")
-    found = {axis: level for axis in wanted if axis in case.values and (level := _level(axis, case, asked, levels))}
-    reasons = [
-        f"{axis} should be {asked[axis]} and is {found[axis]} ({case.values[axis]:g} {UNITS[axis]})"
-        if axis in found
-        else f"its {axis} cannot be placed"
-        for axis in wanted
-    ]
-    axes = {axis: level == asked[axis] for axis, level in found.items()}
-    return Judgement("abstained" if not axes else "pass" if all(axes.values()) else "fail", "; ".join(reasons), axes)
+    outcome: Outcome = "fail" if not all(axes.values()) else "pass" if len(axes) == len(reasons) else "unclear"
+    return Judgement(outcome, "; ".join(reasons), axes)
 
 # %% ../../nbs/lib/scoring/acoustic.ipynb #3231837a
 _FEWEST_PLAIN_CLIPS = 10

@@ -13,8 +13,9 @@ from typing import Literal, Protocol
 from ..tts.items import Item
 
 # %% ../../nbs/lib/scoring/judges.ipynb #a9840a0f
-# "abstained": the judge cannot tell. "no verdict": there was no usable audio, or the call failed.
-Outcome = Literal["pass", "fail", "abstained", "no verdict"]
+# "abstained": the instruction asks nothing that the judge knows. "unclear": the audio cannot be placed.
+# "no verdict": there was no usable audio, or the call failed.
+Outcome = Literal["pass", "fail", "abstained", "unclear", "no verdict"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,15 +33,19 @@ _RATE, AUDIO_TOKENS_A_SECOND = 16000, 32
 @dataclass(frozen=True, slots=True)
 class _AudioRequest(Request):
     audio_sha256: str = ""
-    _audio: Path = field(default=Path(), compare=False)  # the underscore keeps it out of the cache's key
+    audio: Path = field(default=Path(), compare=False)
+
+    @property
+    def key(self) -> object:
+        return self.messages, self.temperature, self.sample, self.audio_sha256
 
     @property
     def media_tokens(self) -> int:
-        return round(AUDIO_TOKENS_A_SECOND * probe_audio(self._audio)[1])
+        return round(AUDIO_TOKENS_A_SECOND * probe_audio(self.audio)[1])
 
     def chat(self) -> list[dict[str, Any]]:
         *opening, last = Request.chat(self)
-        data = base64.b64encode(encode_wav(read_audio(self._audio, _RATE), _RATE)).decode()
+        data = base64.b64encode(encode_wav(read_audio(self.audio, _RATE), _RATE)).decode()
         parts = [
             {"type": "text", "text": last["content"]},
             {"type": "input_audio", "input_audio": {"data": data, "format": "wav"}},
@@ -50,7 +54,7 @@ class _AudioRequest(Request):
 
 # %% ../../nbs/lib/scoring/listening.ipynb #21c7b817
 OFFICIAL_MARKER = "<此处插入待评测的语音风格描述>"
-_VERDICT = re.compile(r'(?<!\\)"(?:follows|一致性)"\s*:\s*(true|false)\b')
+_VERDICT = re.compile(r'(?<!\\)"(?:follows|一致性)"\s*:\s*(true|false)\s*[,}]')
 
 
 def read_judgement(reply: str) -> tuple[bool, str]:

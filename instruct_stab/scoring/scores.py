@@ -84,7 +84,7 @@ def _resampled(runs: Sequence[Run], metric: str, ids: Mapping[str, int], seed: i
     for run in runs:
         sums: dict[str, np.ndarray] = {}
         for row in (row for row in run if row.id in ids):
-            if (task := row.task if metric in _MEAN_OF_TASKS else "") not in sums:
+            if (task := row.task if metric in _MEAN_OF_TASKS and row.judge != "acoustic" else "") not in sums:
                 sums[task] = np.zeros((len(ids), 2))
             sums[task][ids[row.id]] += METRICS[metric](row)
         totals = [weights @ of_task for of_task in sums.values()] or [np.zeros((len(weights), 2))]

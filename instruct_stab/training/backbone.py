@@ -38,6 +38,10 @@ class Backbone(Protocol):
         "Changes with the weights."
 
     @property
+    def disk_bytes(self) -> int:
+        "About the size of a saved model."
+
+    @property
     def files(self) -> list[str]:
         "What `save` writes."
 

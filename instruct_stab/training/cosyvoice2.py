@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['SETTINGS_FILE', 'log_mel', 'CosyVoice2']
 
-# %% ../../nbs/lib/training/cosyvoice2.ipynb #7a90772f
+# %% ../../nbs/lib/training/cosyvoice2.ipynb #e048fdfb
+import logging
+import os
 import pickle
 import shutil
 from functools import cache, cached_property
@@ -19,6 +21,7 @@ from ..audio.kernels import Samples
 from ..audio.stored import StoredRow
 from ..corpus.cache import file_sha256
 from ..corpus.records import InputError
+from ..llm.weights import save_tensors
 from .settings import Defaults
 from ..tts.cosyvoice import ADDED_TOKENS, text_columns
 
@@ -72,11 +75,18 @@ class CosyVoice2:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        for name in (_WEIGHTS, _TOKENIZER, f"{_QWEN}/config.json"):
-            if not (folder / name).is_file():
+        for name in (_WEIGHTS, _TOKENIZER, "flow.pt", "hift.pt", "campplus.onnx", f"{_QWEN}/config.json"):
+            if not (path := folder / name).is_file():
                 raise InputError(f"{folder} has no {name}. Download the whole model again.")
+            if path.stat().st_size < 300 and path.read_bytes().startswith(b"version https://git-lfs"):
+                raise InputError(f"{path} is only a Git LFS pointer. Run `git lfs pull` there.")
         self.files = sorted({path.name for pattern in (*_OTHERS, _WEIGHTS) for path in folder.glob(pattern)})
         self.inputs = [folder / name for name in self.files]
+
+    @property
+    def disk_bytes(self) -> int:
+        files = [file for path in self.inputs for file in (path, *path.rglob("*")) if file.is_file()]
+        return sum(file.stat().st_size for file in files)
 
     @cached_property
     def identity(self) -> str:
@@ -102,8 +112,13 @@ class CosyVoice2:
     @cached_property
     def _session(self) -> Any:
         import onnxruntime
+        import torch
 
-        providers = [name for name in onnxruntime.get_available_providers() if name.startswith(("CUDA", "CPU"))]
+        on_gpu = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+        own_gpu = "CUDAExecutionProvider", {"device_id": int(os.environ.get("LOCAL_RANK", 0))}
+        providers = [*[own_gpu] * on_gpu, "CPUExecutionProvider"]
+        if not on_gpu and torch.cuda.is_available():
+            logging.getLogger("instruct_stab").warning("Tokenising on the CPU. Install onnxruntime-gpu to use the GPU.")
         try:
             return onnxruntime.InferenceSession(self.folder / _TOKENIZER, providers=providers)
         except Exception as error:  # onnxruntime's errors share no other class
@@ -137,6 +152,7 @@ class CosyVoice2:
 
         from instruct_stab.training.network import SPARE_TOKENS, SpeechLM
 
+        vars(self).pop("_session", None)  # the tokenizer's work is done, and its GPU memory is needed
         weights = {name.replace(_BODY, "body."): w for name, w in self._read_weights().items() if name != _TEXT_HEAD}
         with no_init_weights():
             body = Qwen2Model(Qwen2Config.from_pretrained(self.folder / _QWEN, dtype=torch.float32))
@@ -149,8 +165,6 @@ class CosyVoice2:
         return model
 
     def save(self, model: "SpeechLM", out: Path) -> None:
-        import torch
-
         for source in self.inputs:
             if source.is_dir():
                 shutil.copytree(source, out / source.name, copy_function=shutil.copyfile, dirs_exist_ok=True)
@@ -159,5 +173,4 @@ class CosyVoice2:
         weights = {name.replace("body.", _BODY): weight for name, weight in model.state_dict().items()}
         # Upstream ties the unused text head to the embeddings, so an old head would overwrite them on loading.
         weights[_TEXT_HEAD] = weights[f"{_BODY}embed_tokens.weight"]
-        with (out / _WEIGHTS).open("wb") as file:
-            torch.save(weights, file)
+        save_tensors(weights, out / _WEIGHTS)

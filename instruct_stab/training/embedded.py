@@ -57,7 +57,7 @@ class Embedded:
     "A Llama or Qwen2 text model to build on, or a folder that `train` wrote from one."
 
     kind, defaults = "embedded", Defaults(learning_rate=4e-4, epochs=10, save_every=100, most_steps=600)
-    most_text_tokens, most_seconds = 512, 1000.0
+    most_text_tokens, most_seconds, disk_bytes = 512, 1000.0, 120 << 20
     files = ["config.json", "model.safetensors", _SPEECH_LAYERS, "tokenizer.json", "tokenizer_config.json"]
 
     def __init__(self, source: str) -> None:
@@ -84,7 +84,7 @@ class Embedded:
         return self._pretrained[0].encode(f" {text}", add_special_tokens=False, verbose=False)
 
     def token_inputs(self, row: StoredRow) -> object:
-        return METHOD_VERSION, TOKEN_COUNT, row.example.text, row.example.language, row.headroom_db
+        return METHOD_VERSION, row.example.text, row.example.language
 
     def speech_tokens(self, samples: Samples, sample_rate: int, row: StoredRow) -> list[int]:
         found = measure(samples, sample_rate)
@@ -92,8 +92,7 @@ class Embedded:
             raise AudioError("no pitch", "it has almost no voiced sound, so its pitch cannot be measured")
         if (rate := found.rate(row.example.text, row.example.language)) is None:
             raise AudioError("no rate", "its syllables cannot be counted; that needs Latin, Chinese or Korean script")
-        # The set was lowered by its headroom, and the model should speak at the corpus's own level.
-        return to_tokens(Prosody(voice_of(found.pitch_hz), found.pitch_hz, rate, found.loudness_db + row.headroom_db))
+        return to_tokens(Prosody(voice_of(found.pitch_hz), found.pitch_hz, rate, found.loudness_db))
 
     def load(self, seed: int = 0) -> "SpeechLM":
         import torch

@@ -7,6 +7,7 @@ __all__ = ['Choose', 'SPARE_TOKENS', 'SpeechLM']
 
 # %% ../../nbs/lib/training/network.ipynb #39324c05
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -23,18 +24,18 @@ _ATTENTION = "instruct_stab_rows"
 def _attend(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None, scaling: float, **others: Any
 ) -> tuple[Tensor, None]:
-    lengths = others.get("row_lengths")
-    rows = (
-        zip(*(part.split(lengths, 2) for part in (query, key, value)), strict=True)
-        if lengths
-        else [(query, key, value)]
-    )
-    attended = [
+    lengths, parts = others.get("row_lengths") or [key.shape[2]], [query, key, value]
+    # On a processor, the bfloat16 kernel's backward pass is five times slower than float32's for short rows.
+    is_plain = query.is_cpu and max(lengths) < 128
+    parts = [part.float() for part in parts] if is_plain else parts
+    rows = zip(*(part.split(lengths, 2) if len(lengths) > 1 else [part] for part in parts), strict=True)
+    with torch.autocast("cpu", enabled=False) if is_plain else nullcontext():
         # In decoding, the one new token sees the whole cache.
-        scaled_dot_product_attention(q, k, v, is_causal=q.shape[2] > 1, scale=scaling, enable_gqa=True).transpose(1, 2)
-        for q, k, v in rows
-    ]
-    return torch.cat(attended, 1), None
+        attended = [
+            scaled_dot_product_attention(q, k, v, is_causal=q.shape[2] > 1, scale=scaling, enable_gqa=True)
+            for q, k, v in rows
+        ]
+    return torch.cat([row.transpose(1, 2) for row in attended], 1), None
 
 
 AttentionInterface.register(_ATTENTION, _attend)

@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['start_processes', 'Learner', 'Loss', 'fit']
 
-# %% ../../nbs/lib/training/trainer.ipynb #14b8fa70
+# %% ../../nbs/lib/training/trainer.ipynb #e5323e42
 import logging
-import math
 import os
 import pickle
 from collections.abc import Sequence
@@ -23,8 +22,7 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from ..corpus.records import InputError
-from ..corpus.store import atomic_path
-from ..llm.weights import has_bfloat16
+from ..llm.weights import has_bfloat16, save_tensors
 from .batches import TokenRow, batches, passes
 from .network import SpeechLM
 from .settings import Training
@@ -130,8 +128,7 @@ def _save(learner: Learner, losses: list[Loss], path: Path) -> None:
         "optimizer": learner.optimizer.state_dict(),
         "losses": list(map(astuple, losses)),
     }
-    with atomic_path(path) as partial, partial.open("wb") as file:
-        torch.save(state, file)
+    save_tensors(state, path)
 
 
 def _resume(learner: Learner, path: Path) -> list[Loss]:
@@ -166,14 +163,17 @@ def fit(
         for step, batch in zip(
             range(done + 1, steps + 1), batches(train, training.batch_size, training.seed, done), strict=False
         ):
-            record(step, "train", learner.step(batch, training.rate_at(step)))
+            try:
+                record(step, "train", learner.step(batch, training.rate_at(step)))
+            except torch.OutOfMemoryError:
+                raise InputError("The GPU is out of memory. Give --pack-tokens 1024, or --lora-rank 16.") from None
             progress.set_postfix(loss=f"{losses[-1].loss:.3f}", refresh=False)
             progress.update()
             if board:
                 board.add_scalar("learning_rate", training.rate_at(step), step)
-            is_due = step % (training.save_every or math.inf) == 0
-            if valid and (is_due or step == steps):
+            is_due = step == steps or step % (training.save_every or steps) == 0
+            if valid and is_due:
                 record(step, "valid", learner.loss(valid))
-            if is_main and is_due and step < steps:
+            if is_main and is_due:
                 _save(learner, losses, checkpoint)
     return losses

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['TASKS', 'OUR_BENCHMARK', 'SPEECH_FILE', 'LONGEST_SPOKEN', 'Item', 'Items', 'voice_in', 'read_items', 'item_rows']
 
-# %% ../../nbs/lib/tts/items.ipynb #0c48c0a2
+# %% ../../nbs/lib/tts/items.ipynb #fa5f4525
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -108,18 +109,26 @@ def voice_in(folder: Path, voice: str) -> Path | str | None:
     return None if not voice else folder / voice if Path(voice).suffix or (folder / voice).is_file() else voice
 
 
-def _items(number: int, cells: Mapping[str, str], folder: Path, is_benchmark: bool) -> Iterator[Item]:
+def _language(cells: Mapping[str, str]) -> str:
+    text, code = cells.get("text", ""), language_code(cells.get("language", ""), cells.get("text", ""))
+    if not cells.get("language") and (split := re.fullmatch(r"(en|zh)_\d+", cells.get("id", ""))):
+        return split[1]
+    is_english = sum(letter.isalpha() and not letter.isascii() for letter in text) <= max(1, len(text) // 80)
+    return "en" if code == "und" and is_english and len(text) > 3 else code  # English may have a café in it
+
+
+def _items(number: int, cells: Mapping[str, str], folder: Path, tasks: Sequence[str]) -> Iterator[Item]:
     def path(cell: str | None) -> Path | None:
         return folder / cell.replace("\\", "/") if cell else None
 
-    for task in [task for task in TASKS if task.lower() in cells] if is_benchmark else [""]:
-        own = (_object(cells[task.lower()]) or {"instruction": cells[task.lower()]}) if task else {}
+    for task in tasks or [""]:  # a task that this row lacks is missing, and must not just drop out of the score
+        own = (_object(cell := cells.get(task.lower(), "")) or {"instruction": cell}) if task else {}
         merged = {**cells, **{column_key(name): as_text(value) for name, value in own.items()}}
         yield Item(
             id=cells.get("id") or f"row{number}",
             text=cells.get("text", ""),
             instruction=merged.get("instruction", ""),
-            language=language_code(cells.get("language", ""), cells.get("text", "")),
+            language=_language(cells),
             task=task,
             attributes={name: as_text(value) for name, value in (_object(merged.get("attributes", "")) or {}).items()},
             voice=voice_in(folder, merged.get("voice", "")[:4096]),
@@ -148,22 +157,20 @@ def read_items(source: Path | str, encoding: str = "utf-8-sig") -> Items:
     path = _located(source)
     is_parquet = path.suffix == ".parquet" and path.is_file()
     table = _parquet_table(path) if is_parquet else read_table(path, ("text",), _ALIASES, encoding, keep_records=True)
-    is_benchmark = any(task.lower() in table.columns for task in TASKS)
-    if table.rows and not is_benchmark and "instruction" not in table.columns:
+    tasks = [task for task in TASKS if task.lower() in table.columns]
+    if table.rows and not tasks and "instruction" not in table.columns:
         raise InputError(f"{path} has no `instruction`, and none of {', '.join(TASKS)}. Add or rename the column.")
     found, first_rows = Items(path, [], list(table.rejects)), dict[str, int]()
     for number, cells in table.rows:
-        if not (of_row := list(_items(number, cells, path.parent, is_benchmark))):
-            found.rejects.append(Reject(cells.get("id", ""), path.name, number, "no task", "it has no task; add one"))
-        for item in of_row:
+        for item in _items(number, cells, path.parent, tasks):
             if fault := _fault(item, first_rows):
                 found.rejects.append(found.reject(replace(item, id=item.id[:LONGEST_LABEL]), *fault))
             else:
                 found.items.append(item)
     if not found.items:
         raise no_usable_rows(path, found.rejects)
-    if is_benchmark and not any(item.audio and item.audio.exists() for item in found.items):
-        here = {item.name: item for number, cells in table.rows for item in _items(number, cells, Path(), True)}
+    if tasks and not any(item.audio and item.audio.exists() for item in found.items):
+        here = {item.name: item for number, cells in table.rows for item in _items(number, cells, Path(), tasks)}
         if any(item.audio and item.audio.exists() for item in here.values()):
             return replace(found, items=[replace(item, audio=here[item.name].audio) for item in found.items])
     return found

@@ -27,6 +27,7 @@ class Speaker(Protocol):
     "The embedded backbone, CosyVoice 2 in a worker, or a server."
 
     jobs: int  # items that it can speak at once
+    is_seeded: bool  # whether the seed decides its audio
 
     @property
     def identity(self) -> object:
@@ -55,6 +56,7 @@ def _prompt_voice(voice: Path | str, modified: int) -> str:
 class EmbeddedSpeaker:
     "A model's prosody tokens, rendered with Piper."
 
+    is_seeded = False
     jobs = 1  # the model and Piper each use every core
 
     def __init__(self, backbone: Embedded) -> None:
@@ -88,7 +90,7 @@ class EmbeddedSpeaker:
         return from_tokens(shaded)
 
     def speak(self, item: Item, seed: int) -> tuple[Samples, int]:
-        if item.language != "en" and not (item.language == "und" and _is_mostly_ascii(item.text)):
+        if item.language != "en":
             remedy = "use CosyVoice 2 or a server"
             raise AudioError("language", f"the embedded backbone speaks only English, not `{item.language}`; {remedy}")
         modified = item.voice.stat().st_mtime_ns if isinstance(item.voice, Path) else 0
@@ -97,8 +99,3 @@ class EmbeddedSpeaker:
 
     def close(self) -> None:
         "Nothing is held open."
-
-
-def _is_mostly_ascii(text: str) -> bool:
-    "English may have a café in it."
-    return sum(letter.isalpha() and not letter.isascii() for letter in text) <= max(1, len(text) // 40)

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['SpeechServer']
 
-# %% ../../nbs/lib/tts/speech_server.ipynb #d37ec94d
+# %% ../../nbs/lib/tts/speech_server.ipynb #7e7e307a
 import base64
 import io
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,8 @@ def _decoded(data: bytes) -> tuple[Samples, int]:
 class SpeechServer:
     "`model` at `url`. `extra` holds further fields of each request."
 
+    is_seeded = False  # OpenAI's API has no seed
+
     def __init__(
         self, model: str, url: str, extra: dict[str, Any] | None = None, jobs: int = 4, timeout_seconds: float = 600
     ) -> None:
@@ -48,7 +51,9 @@ class SpeechServer:
 
     @property
     def identity(self) -> object:
-        return self._endpoint.identity
+        # Speech that finished under one limit is as good under another.
+        extra = {name: value for name, value in self._endpoint.extra.items() if name != "max_new_tokens"}
+        return replace(self._endpoint, extra=extra).identity
 
     def _body(self, item: Item) -> dict[str, Any]:
         body = {"model": self._endpoint.model, "input": item.text, "response_format": "wav"}

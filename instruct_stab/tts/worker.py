@@ -46,7 +46,7 @@ def check_voice(voice: Path | str | None) -> tuple[Path, int]:
 class CosyVoiceSpeaker:
     "`python` is that of CosyVoice's environment, and `checkout` its repository; by default, the working folder."
 
-    jobs = 1
+    jobs, is_seeded = 1, True
 
     def __init__(
         self,
@@ -118,6 +118,8 @@ class CosyVoiceSpeaker:
         with suppress(BrokenPipeError):  # a dead worker gives no answer, and is reported then
             os.write(process.stdin.fileno(), json.dumps(request).encode() + b"\n")
         if error := (answer := self._answer(process, self._timeout)).get("error"):
+            if "CUDA" in error:  # such a fault stays with its process
+                self._stop()
             raise AudioError("failed synthesis", f"CosyVoice failed: {error}")
         return np.fromfile(out, np.float32), answer["sample_rate"]
 

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['serve']
 
-# %% ../../nbs/lib/workers/cosyvoice2.ipynb #45ed92b7
+# %% ../../nbs/lib/workers/cosyvoice2.ipynb #f53e6987
 import inspect
 import json
 import os
 import sys
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +39,15 @@ def _speak(model: Any, request: dict[str, Any]) -> int:
         from cosyvoice.utils.file_utils import load_wav
 
         voice = load_wav(voice, 16000)
+    # CosyVoice decodes in a thread, and if that fails it vocodes the tokens so far as if they were all.
+    errors: list[Any] = []
+    threading.excepthook = lambda failure: errors.append(failure.exc_value)
     set_all_random_seed(request["seed"])
     with Path(request["out"]).open("wb") as file:
         for piece in model.inference_instruct2(request["text"], prompt, voice, stream=False):
             file.write(piece["tts_speech"].cpu().numpy().astype("float32").tobytes())
+    if errors:
+        raise errors[0]
     return model.sample_rate
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -26,6 +27,9 @@ class _New:
                 print(json.dumps(self.frontend_instruct2(instruction) + text), file=file)
         if text == "crash":
             os._exit(1)
+        if text == "cut":  # as CosyVoice's decoding thread does when it runs out of memory
+            (decoding := threading.Thread(target=lambda: bytes(1 << 62))).start()
+            decoding.join()
         time.sleep(600 * (text == "hang"))
         samples = vowel(random.uniform(90, 260), 0.6, self.sample_rate)[None]
         return [{"tts_speech": SimpleNamespace(cpu=lambda: SimpleNamespace(numpy=lambda: samples))}] * 2
