@@ -1120,6 +1120,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                     'instruct_stab/training/batches.py'),
                                                 'instruct_stab.training.batches.TokenRow.targets': ( 'lib/training/batches.html#tokenrow.targets',
                                                                                                      'instruct_stab/training/batches.py'),
+                                                'instruct_stab.training.batches._dealt_again': ( 'lib/training/batches.html#_dealt_again',
+                                                                                                 'instruct_stab/training/batches.py'),
                                                 'instruct_stab.training.batches.batches': ( 'lib/training/batches.html#batches',
                                                                                             'instruct_stab/training/batches.py'),
                                                 'instruct_stab.training.batches.passes': ( 'lib/training/batches.html#passes',

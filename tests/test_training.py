@@ -49,7 +49,7 @@ def test_changing_the_instruction_changes_the_loss(cosyvoice):
 def test_packed_rows_have_the_logits_of_the_librarys_own_model(cosyvoice):
     stored, qwen = weights(cosyvoice), Qwen2ForCausalLM.from_pretrained(cosyvoice / "CosyVoice-BlankEN")
     rows, expected = [TokenRow([5, 6, 7], [6560, 0, 3]), TokenRow([9] * 20, list(range(40)))], []
-    for text, speech in rows:
+    for text, speech, _ in rows:
         start, task = stored["llm_embedding.weight"].split(1)
         parts = start, qwen.model.embed_tokens(torch.tensor(text)), task, stored["speech_embedding.weight"][speech]
         states = qwen.model(inputs_embeds=torch.cat(parts)[None]).last_hidden_state[0, 1 + len(text) :]

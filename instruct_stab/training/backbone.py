@@ -30,6 +30,7 @@ class Backbone(Protocol):
 
     kind: str
     defaults: Defaults
+    reads_text: bool  # whether the transcript is part of its prompt
     most_text_tokens: int
     most_seconds: float
 

@@ -9,6 +9,7 @@ __all__ = ['TokenRow', 'steps_per_epoch', 'batches', 'passes']
 import math
 from collections.abc import Iterator, Sequence
 from itertools import count, islice
+from random import Random
 from typing import NamedTuple
 
 from ..corpus.records import keyed_random
@@ -19,6 +20,7 @@ class TokenRow(NamedTuple):
 
     text: Sequence[int]
     speech: Sequence[int]
+    group: str = ""  # rows of one group ask for the same thing, and may exchange their prompts
 
     @property
     def length(self) -> int:
@@ -34,12 +36,21 @@ def steps_per_epoch(rows: int, batch_size: int) -> int:
     return math.ceil(rows / batch_size)
 
 
+def _dealt_again(rows: Sequence[TokenRow], random: Random) -> list[TokenRow]:
+    "A small model that always sees a prompt with one clip learns the clip, and not what the words mean."
+    prompts: dict[str, list[Sequence[int]]] = {}
+    for row in random.sample(rows, len(rows)):
+        prompts.setdefault(row.group, []).append(row.text)
+    return [row._replace(text=prompts[row.group].pop()) if row.group else row for row in rows]
+
+
 def batches(rows: Sequence[TokenRow], batch_size: int, seed: int, done: int = 0) -> Iterator[list[TokenRow]]:
     "The batch of each step after the first `done`, without end."
 
     def from_the_start() -> Iterator[list[TokenRow]]:
         for epoch in count():
-            shuffled = keyed_random(seed, "epoch", str(epoch)).sample(rows, len(rows))
+            random = keyed_random(seed, "epoch", str(epoch))
+            shuffled = random.sample(_dealt_again(rows, random), len(rows))
             yield from (shuffled[start : start + batch_size] for start in range(0, len(rows), batch_size))
 
     return islice(from_the_start(), done, None)

@@ -71,7 +71,7 @@ class CosyVoice2:
     "A model folder as CosyVoice 2 is released."
 
     kind, defaults = "cosyvoice2", Defaults(learning_rate=2e-5, epochs=3, save_every=500)
-    most_text_tokens, most_seconds = 512, 60.0
+    reads_text, most_text_tokens, most_seconds = True, 512, 60.0
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

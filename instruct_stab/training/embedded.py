@@ -57,7 +57,7 @@ class Embedded:
     "A Llama or Qwen2 text model to build on, or a folder that `train` wrote from one."
 
     kind, defaults = "embedded", Defaults(learning_rate=4e-4, epochs=10, save_every=100, most_steps=600)
-    most_text_tokens, most_seconds, disk_bytes = 512, 1000.0, 120 << 20
+    reads_text, most_text_tokens, most_seconds, disk_bytes = False, 512, 1000.0, 120 << 20
     files = ["config.json", "model.safetensors", _SPEECH_LAYERS, "tokenizer.json", "tokenizer_config.json"]
 
     def __init__(self, source: str) -> None:

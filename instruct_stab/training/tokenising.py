@@ -118,8 +118,14 @@ def tokenise_rows(
         checked, keys, remembered(cache, "tokens", _Tokens, keys, compute), strict=True
     ):
         if isinstance(found, _Tokens):
-            tokenised.append(TokenRow(prompt, memoryview(found.packed).cast("H")))
-            made_from.update(f"{key}{prompt}".encode())
+            # A prompt that holds the transcript belongs to its clip alone.
+            group = (
+                str(sorted(row.example.attributes.items()))
+                if row.example.attributes and not backbone.reads_text
+                else ""
+            )
+            tokenised.append(TokenRow(prompt, memoryview(found.packed).cast("H"), group))
+            made_from.update(f"{key}{prompt}{group}".encode())
         elif isinstance(found, AudioError):
             rejects.append(row.reject(found.kind, str(found)))
     return Tokenised(tokenised, rejects, made_from.hexdigest())
