@@ -106,12 +106,14 @@ def _check_room(out: Path, backbone: Backbone) -> None:
         raise InputError(f"Training needs {needed / 1e9:.1f} GB in {out}, and {free / 1e9:.1f} GB is free. Make room.")
 
 
-def _finished_before(out: Path, fingerprint: str, overwrite: bool) -> TrainingSummary | None:
+def _finished_before(out: Path, files: list[str], fingerprint: str, overwrite: bool) -> TrainingSummary | None:
     summary, plan = out / SUMMARY_FILE, out / _PLAN
     earlier = decode_record(summary.read_bytes(), TrainingSummary, str(summary)) if summary.exists() else None
     if earlier and earlier.fingerprint == fingerprint:
-        return earlier
-    if not earlier and plan.exists() and plan.read_text() == fingerprint:
+        if all((out / name).exists() for name in files):
+            return earlier
+        earlier = None
+    if not summary.exists() and plan.exists() and plan.read_text() == fingerprint:
         return None
     if (earlier or (out / _CHECKPOINT).exists()) and not overwrite:
         held = "a model" if earlier else "an unfinished run"
@@ -157,7 +159,9 @@ def train_model(
             raise no_usable_rows(Path(folder), rejects, "too few usable rows")
         training = (training or Training()).settled(backbone.defaults, len(rows["train"]))
         fingerprint = cache_key(identity, tokenised["train"].fingerprint, training.decisive)
-        (earlier,) = broadcast_object_list([_finished_before(out, fingerprint, overwrite) if is_main else None])
+        (earlier,) = broadcast_object_list(
+            [_finished_before(out, backbone.files, fingerprint, overwrite) if is_main else None]
+        )
         if earlier:
             return Trained(earlier if is_main else None, rejects, reused=True)
         if is_main:
