@@ -94,6 +94,8 @@ def measure_levels(spoken: list[Item]) -> pd.DataFrame:
         gender = asked.get("gender") or levels.likelier_gender(values["pitch"])
         for axis in (axis for axis in NAMES if axis in asked):
             found = "none" if np.isnan(values[axis]) else levels.level(axis, gender, values[axis])
+            if axis == "pitch" and levels.likelier_gender(values[axis]) != gender and found == asked[axis]:
+                found = "the other voice"  # any woman's voice is high for a man
             named = {"id": item.id, "axis": axis, "gender": gender, "asked": asked[axis]}
             rows.append(named | {"value": round(values[axis], 2), "found": found})
     return pd.DataFrame(rows)

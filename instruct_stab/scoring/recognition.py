@@ -96,7 +96,7 @@ class Recogniser:
             written = model.generate(mel, max_new_tokens=max(limits), num_beams=1, **task).tolist()
         for tokens, limit in zip(written, limits, strict=True):
             words = [token for token in tokens if token < tokenizer.eos_token_id]
-            yield tokenizer.decode(words[:limit]).strip(), len(words) >= limit
+            yield tokenizer.decode(words[:limit], clean_up_tokenization_spaces=False).strip(), len(words) >= limit
 
     def _hear(self, pieces: Sequence[Samples], language: str, may_split: bool = True) -> Iterator[Heard]:
         for start in range(0, len(pieces), _BATCH_CLIPS):
