@@ -11,7 +11,7 @@ from instruct_stab.corpus.store import write_jsonl
 from instruct_stab.evaluate import Scoring, score_items
 from instruct_stab.scoring.acoustic import AcousticJudge
 from instruct_stab.scoring.recognition import Recogniser
-from instruct_stab.scoring.scores import Run
+from instruct_stab.scoring.scores import METRICS, Run
 from instruct_stab.scoring.summaries import compare
 from instruct_stab.tts.items import TASKS
 
@@ -33,9 +33,9 @@ def _runs(experiment: Experiment, arm: str, recogniser: Recogniser) -> list[Run]
     # A real TTS may say other words than it should, which the speed check has to know. Piper never does.
     is_heard, cache, runs = arm in HEARD_ARMS or not experiment.is_embedded, experiment.calls.cache, list[Run]()
     judge = experiment.open_judge(repeated=arm == "full")
-    scoring = Scoring(judge, recogniser if is_heard else None, arm in HEARD_ARMS, cache)
     for seed, (number, voice) in product(experiment.seeds(arm), enumerate(experiment.voices)):
-        name = f"{arm}-{seed}-{number}"
+        name, is_rated = f"{arm}-{seed}-{number}", arm in HEARD_ARMS and not runs  # DNSMOS is slow
+        scoring = Scoring(judge, recogniser if is_heard else None, is_rated, cache)
         items = experiment.speech(experiment.model(arm, seed), experiment.items, name, voice).items
         rows = score_items(items, scoring, experiment.work / "speech" / name)
         if len(failed := [row for row in rows if row.fault == "failed call"]) > _MOST_FAILED_SHARE * len(rows):
@@ -53,7 +53,8 @@ def _runs(experiment: Experiment, arm: str, recogniser: Recogniser) -> list[Run]
 def score_arms(experiment: Experiment, recogniser: Recogniser) -> pd.DataFrame:
     "Each figure of each arm with its difference from `full`. A task's name stands for the strict accuracy in it."
     systems = {arm: _runs(experiment, arm, recogniser) for arm in dict.fromkeys(["full", UNTUNED, *STUDIED_ARMS])}
-    rows = [figure.cells() for figure in compare(systems)]
+    rows = [figure.cells() for figure in compare(systems, [metric for metric in METRICS if metric != "dnsmos"])]
+    rows += [figure.cells() for figure in compare({arm: runs[:1] for arm, runs in systems.items()}, ["dnsmos"])]
     for task in TASKS:
         parts = {arm: [[row for row in run if row.task == task] for run in runs] for arm, runs in systems.items()}
         rows += [figure.cells() | {"metric": task} for figure in compare(parts, ["accuracy_strict"])]

@@ -7,12 +7,24 @@ from random import Random
 
 import pandas as pd
 
+from instruct_stab.audio.levels import NAMES
 from instruct_stab.audio.stored import read_set
 from instruct_stab.corpus.records import Clip
 from instruct_stab.corpus.store import write_csv
 from instruct_stab.evaluate import Scoring, score_items
 from instruct_stab.perturb import perturb_corpus
-from instruct_stab.tts.items import Item
+from instruct_stab.scoring.asked import asked_levels
+from instruct_stab.tts.items import OUR_BENCHMARK, Item, read_items
+
+
+def read_benchmark(cache: Path | None) -> pd.DataFrame:
+    "For each instruction of our benchmark and each axis, the labelled level and the one that the judge reads."
+    items = read_items(OUR_BENCHMARK).items
+    return pd.DataFrame(
+        {"id": item.id, "task": item.task, "axis": axis, "asked": item.attributes.get(axis), "found": read.get(axis)}
+        for item, read in zip(items, asked_levels([item.instruction for item in items], cache), strict=True)
+        for axis in NAMES
+    )
 
 
 def judge_variants(clips: Sequence[Clip], work: Path) -> pd.DataFrame:

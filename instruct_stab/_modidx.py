@@ -1050,6 +1050,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                              'instruct_stab/scoring/recognition.py'),
                                                    'instruct_stab.scoring.recognition.Recogniser.transcribe': ( 'lib/scoring/recognition.html#recogniser.transcribe',
                                                                                                                 'instruct_stab/scoring/recognition.py'),
+                                                   'instruct_stab.scoring.recognition._attend': ( 'lib/scoring/recognition.html#_attend',
+                                                                                                  'instruct_stab/scoring/recognition.py'),
                                                    'instruct_stab.scoring.recognition.cut_in_pauses': ( 'lib/scoring/recognition.html#cut_in_pauses',
                                                                                                         'instruct_stab/scoring/recognition.py'),
                                                    'instruct_stab.scoring.recognition.without_repeats': ( 'lib/scoring/recognition.html#without_repeats',

@@ -10,6 +10,7 @@ import pytest
 import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
+from transformers import pipeline
 
 from benchmarks.judge_validation import judge_variants
 from benchmarks.scripted_server import completion, serve
@@ -99,8 +100,8 @@ def test_a_recognisers_loop_is_not_the_speakers_but_a_real_repeat_is(speech, tmp
     tokenizer, _, model = recogniser._loaded
     generate, calls = model.generate, []
 
-    def looping_at_first(mel, max_new_tokens, **options):
-        calls.append(written := generate(mel, max_new_tokens=max_new_tokens, **options))
+    def looping_at_first(max_new_tokens, **options):
+        calls.append(written := generate(max_new_tokens=max_new_tokens, **options))
         return (
             written
             if len(calls) > 1
@@ -110,6 +111,15 @@ def test_a_recognisers_loop_is_not_the_speakers_but_a_real_repeat_is(speech, tmp
     monkeypatch.setattr(model, "generate", looping_at_first)
     (heard,) = recogniser.transcribe([clip.audio], ["en"])
     assert heard.looped and count_errors(clip.text, heard.text, "en").word_errors <= 4
+
+
+def test_batched_recognition_equals_the_librarys_pipeline(speech, monkeypatch):
+    monkeypatch.setattr("instruct_stab.scoring.recognition.has_bfloat16", lambda: False)
+    clips, peer = read_corpus(speech).clips[:5], pipeline("automatic-speech-recognition", WHISPER)
+    for language, options in {"en": {"language": "en"}, "und": {}}.items():
+        expected = [peer(read_audio(c.audio, 16000), generate_kwargs=options | {"num_beams": 1})["text"] for c in clips]
+        heard = Recogniser(WHISPER).transcribe([clip.audio for clip in clips], [language] * len(clips))
+        assert [found.text for found in heard] == [text.strip() for text in expected]
 
 
 def test_noise_lowers_the_quality_score(speech, tmp_path):

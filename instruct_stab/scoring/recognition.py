@@ -40,6 +40,26 @@ def cut_in_pauses(samples: Samples, most_seconds: float) -> Iterator[Samples]:
             yield samples[:stop]
         samples = samples[stop:]
 
+# %% ../../nbs/lib/scoring/recognition.ipynb #51fb4249
+_ATTENTION = "instruct_stab_whisper"
+
+
+def _attend(
+    module: Any, query: Any, key: Any, value: Any, mask: Any, scaling: float, **others: Any
+) -> tuple[Any, None]:
+    import torch
+    from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+    def plain(query: Any, key: Any, value: Any) -> Any:
+        return (query * scaling @ key.mT).softmax(-1) @ value
+
+    if module.is_causal and query.shape[2] > 1:
+        return sdpa_attention_forward(module, query, key, value, mask, scaling=scaling, **others)
+    if query.shape[2] < 100:
+        return plain(query, key, value).transpose(1, 2), None
+    clips = [torch.stack(list(map(plain, *clip)), 1) for clip in zip(query, key, value, strict=True)]
+    return torch.stack(clips), None
+
 # %% ../../nbs/lib/scoring/recognition.ipynb #43e659aa
 RECOGNISER = "openai/whisper-small"
 _METHOD_VERSION = 1
@@ -77,12 +97,16 @@ class Recogniser:
         tokenizer, model = load_pretrained("AutoModelForSpeechSeq2Seq", self.name, dtype=dtype)
         if model.config.model_type != "whisper":
             raise InputError(f"{self.name} is no Whisper model. Give --recogniser one such as {RECOGNISER}.")
+        if not on_gpu:
+            transformers.AttentionInterface.register(_ATTENTION, _attend)
+            model.set_attn_implementation(_ATTENTION)
         features = transformers.WhisperFeatureExtractor(model.config.num_mel_bins)
         return tokenizer, features, model.to("cuda" if on_gpu else "cpu").eval()
 
     def _decode(self, pieces: Sequence[Samples], language: str) -> Iterator[tuple[str, bool]]:
         "Each piece's text, and whether it ran past what the piece could hold."
         import torch
+        from transformers.modeling_outputs import BaseModelOutput
 
         tokenizer, features, model = self._loaded
         known = getattr(model.generation_config, "lang_to_id", None) or {}
@@ -93,7 +117,10 @@ class Recogniser:
             model.device, model.dtype
         )
         with torch.inference_mode(), quiet_transformers():
-            written = model.generate(mel, max_new_tokens=max(limits), num_beams=1, **task).tolist()
+            # On a processor, batching gains only in decoding.
+            states = [model.get_encoder()(part).last_hidden_state for part in mel.split(1 if mel.is_cpu else len(mel))]
+            encoded = BaseModelOutput(torch.cat(states))
+            written = model.generate(encoder_outputs=encoded, max_new_tokens=max(limits), num_beams=1, **task).tolist()
         for tokens, limit in zip(written, limits, strict=True):
             words = [token for token in tokens if token < tokenizer.eos_token_id]
             yield tokenizer.decode(words[:limit], clean_up_tokenization_spaces=False).strip(), len(words) >= limit
