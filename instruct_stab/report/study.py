@@ -95,13 +95,13 @@ class Study:
         display(Markdown(f"{finding}\n\n*Profile `{self.profile}`{source}.*"))
 
 
-def estimate_bars(axis: Axes, estimates: Mapping[str, Estimate], colours: Sequence[Any], style: str = ".0%") -> None:
+def estimate_bars(axis: Axes, estimates: Mapping[str, Estimate], colours: Sequence[Any], style: str = ".1%") -> None:
     "Horizontal bars from the top down, each with its interval and its value."
     for (name, found), colour in zip(estimates.items(), colours, strict=False):
         axis.barh(name, found.value, xerr=found.error, color=colour, error_kw={"linewidth": 1.2})
         axis.annotate(f" {found.value:{style}}", (np.nanmax(found), name), va="center", fontsize="small")
     axis.set_ylim(len(estimates) - 0.4, -0.6)
-    axis.margins(x=0.18)
+    axis.margins(x=0.22)
     axis.grid(False, axis="y")
     if style.endswith("%"):
         axis.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
