@@ -128,6 +128,8 @@ def evaluate_systems(
     folders = [out] if len(systems) == 1 else [out / name for name in names]
     runs, summaries, rejects = dict[str, list[Run]](), {}, list[Reject]()
     with claim_folder(out, "evaluate", (*_OF_ALL, *_OF_A_RUN), inputs):
+        for stale in _OF_A_RUN if len(systems) > 1 else ():  # of one system that was evaluated here before
+            (out / stale).unlink(missing_ok=True)
         for system, name, folder in zip(systems, names, folders, strict=True):
             is_scored_there = system.path.resolve() == (folder / _SCORED).resolve()
             with (
