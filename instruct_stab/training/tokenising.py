@@ -133,6 +133,7 @@ def tokenise_rows(
 # %% ../../nbs/lib/training/tokenising.ipynb #8f26887d
 _CONTROL = Perturbation("volume", -0.1)
 _PREFLIGHT_CLIPS = 8
+_FEW_TOKENS = 0.02  # a share that rounding alone can change
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,7 +147,9 @@ class Sensitivity:
 
     def __str__(self) -> str:
         verdict = (
-            "" if self.changed > 1.5 * self.control else ": the tokens barely show it, so training cannot teach it"
+            ""
+            if self.changed > 1.5 * self.control + _FEW_TOKENS
+            else ": the tokens barely show it, so training cannot teach it"
         )
         found = f"{self.perturbation} changes {self.changed:.1%} of tokens (an inaudible change: {self.control:.1%})"
         return found + verdict
