@@ -87,7 +87,7 @@ def check_perturbations(folder: Path | str, base: Path | str = EMBEDDED) -> list
     require("train", "The preflight")
     return preflight(read_set(folder)["train"], open_backbone(base))
 
-# %% ../nbs/05_fine_tuning.ipynb #9d2d6275
+# %% ../nbs/05_fine_tuning.ipynb #d859048a
 _CHECKPOINT, _PLAN, _LOGS = "checkpoint.pt", ".training_plan", "logs"
 _OWN_FILES = (SUMMARY_FILE, _CHECKPOINT, _PLAN, _LOGS, "losses.csv", "rejected.jsonl")
 
@@ -95,10 +95,15 @@ _OWN_FILES = (SUMMARY_FILE, _CHECKPOINT, _PLAN, _LOGS, "losses.csv", "rejected.j
 _WORKING_ROOM = 4  # model folders: a checkpoint is larger than one, and two exist while one is written
 
 
+def _stored_summary(out: Path) -> TrainingSummary | None:
+    path = out / SUMMARY_FILE
+    return decode_record(path.read_bytes(), TrainingSummary, str(path)) if path.exists() else None
+
+
 def _check_room(out: Path, backbone: Backbone) -> None:
-    if (summary := out / SUMMARY_FILE).exists():
-        if (kind := decode_record(summary.read_bytes(), TrainingSummary, str(summary)).kind) != backbone.kind:
-            raise InputError(f"{out} holds a model of another kind ({kind}). Choose another --out.")
+    if earlier := _stored_summary(out):
+        if earlier.kind != backbone.kind:
+            raise InputError(f"{out} holds a model of another kind ({earlier.kind}). Choose another --out.")
         return
     used = sum(path.stat().st_size for path in out.iterdir())
     needed, free = _WORKING_ROOM * backbone.disk_bytes - used, shutil.disk_usage(out).free
@@ -108,7 +113,7 @@ def _check_room(out: Path, backbone: Backbone) -> None:
 
 def _finished_before(out: Path, files: list[str], fingerprint: str, overwrite: bool) -> TrainingSummary | None:
     summary, plan = out / SUMMARY_FILE, out / _PLAN
-    earlier = decode_record(summary.read_bytes(), TrainingSummary, str(summary)) if summary.exists() else None
+    earlier = _stored_summary(out)
     if earlier and earlier.fingerprint == fingerprint:
         if all((out / name).exists() for name in files):
             return earlier

@@ -27,7 +27,7 @@ def levels_path(out: Path) -> Path:
 
 def _row(one: Annotated, corpus: Corpus, folder: Path) -> dict[str, object]:
     cells = corpus.cells[one.clip.row]
-    row: dict[str, object] = {"id": one.clip.id} | {column: cells.get(column, "") for column in corpus.columns}
+    row: dict[str, object] = {column: cells.get(column, "") for column in ("id", *corpus.columns)}
     row["id"] = one.clip.id
     if not Path(cells["audio"]).is_absolute():
         row["audio"] = relative_path(one.clip.audio, folder)

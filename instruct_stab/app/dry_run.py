@@ -21,7 +21,7 @@ from ..corpus.records import InputError
 from ..drift.generators import GrammarGenerator, LlmGenerator, Task
 from ..drift.seeds import Seed, distinct_seeds
 from ..drift.verdicts import Claim
-from ..llm.budget import prompt_tokens
+from ..llm.budget import expected_tokens
 from ..llm.chat import Request
 from ..llm.endpoint import REMEDIES, error_outcome
 from ..llm.model import LanguageModel
@@ -67,10 +67,8 @@ def _reachable(model: LanguageModel) -> None:
 
 def _calls(model: LanguageModel, requests: list[Request], times: int = 1, media_tokens: int = 0) -> str:
     _reachable(model)
-    tokens = (
-        times * (sum(map(prompt_tokens, requests)) + media_tokens),
-        times * sum(r.answer_tokens // 2 for r in requests),
-    )
+    read, written = expected_tokens(requests)
+    tokens = times * (read + media_tokens), times * written
     cost = f"about ${model.price.of(*tokens):,.2f}" if model.price else "no price given"
     sizes = f"about {tokens[0]:,} tokens in and {tokens[1]:,} out, plus any reasoning"
     return f"{model.name}: up to {times * len(requests):,} calls, {sizes}; {cost}"

@@ -98,11 +98,12 @@ def read_set(folder: Path | str) -> dict[str, list[StoredRow]]:
     files, summary, listed = _split_files(Path(folder)), Path(folder, "summary.json"), Path(folder, SOURCES_FILE)
     headroom_db = decode_record(summary.read_bytes(), _Summary, str(summary)).headroom_db if summary.exists() else 0
     sources = {source.id: source for _, source in read_jsonl(listed, Source)} if listed.exists() else {}
-    return {
-        split: [
+
+    def rows(file: Path) -> list[StoredRow]:
+        resolved = file.parent.resolve() / file.name
+        return [
             StoredRow(example, resolved, number, headroom_db, sources.get(example.source_id))
             for number, example in read_jsonl(file, Example)
         ]
-        for split, file in files.items()
-        if (resolved := file.parent.resolve() / file.name)
-    }
+
+    return {split: rows(file) for split, file in files.items()}

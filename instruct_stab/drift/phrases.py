@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from random import Random
 
 from .lexicon import Frames, Lexicon, Meaning
-from .wording import Language, without_article
+from .wording import SHARED_OPENING, Language, without_article
 
 # %% ../../nbs/lib/drift/phrases.ipynb #2fe852f9
 @dataclass(frozen=True, slots=True)
@@ -100,9 +100,7 @@ def phrase_lists(phrases: Sequence[Phrase], language: Language) -> dict[str, str
     notes = ", ".join(phrase.note or without_article(phrase.noun) for phrase in phrases)
     by_opening: dict[str, list[str]] = {}  # "in a man's voice and a Welsh accent", with one "in"
     for clause in clauses:
-        opening, _, rest = (
-            clause.partition(" ") if re.match(r"(in|with|at|sounding|like) ", clause) else (clause, "", "")
-        )
+        opening, _, rest = clause.partition(" ") if re.match(SHARED_OPENING, clause) else (clause, "", "")
         by_opening.setdefault(opening, []).append(rest)
     joined = [f"{opening} {_listed(rests, ', ', ' and ')}".strip() for opening, rests in by_opening.items()]
     manner = _listed(joined, ", ", " and " if len(joined) == len(clauses) else ", ")

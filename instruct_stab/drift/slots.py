@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping
 
 from .lexicon import Lexicon
-from .wording import LANGUAGES, without_article
+from .wording import LANGUAGES, SHARED_OPENING, without_article
 
 # %% ../../nbs/lib/drift/slots.ipynb #830ee1dd
 def word_spans(text: str, word: str) -> list[tuple[int, int]]:
@@ -39,7 +39,7 @@ def missing_slots(attributes: Mapping[str, str], instruction: str, lexicon: Lexi
             if not in_words and (whole := lexicon.wordings(meaning, language)):
                 # In a list, phrases lose their article or share their first word.
                 bare = (
-                    re.sub(r"^((in|with|at|sounding|like) )?((an?|the) )?", "", p)
+                    without_article(re.sub(f"^{SHARED_OPENING}", "", p))
                     for p in whole.nouns + whole.clauses + whole.notes
                 )
                 in_words = any(word_spans(text, phrase) for phrase in bare)

@@ -20,7 +20,7 @@ from tqdm import tqdm
 from ..corpus.cache import cache_key, default_cache, open_cache
 from ..corpus.records import InputError
 from .batch import BatchServer
-from .budget import Budget, Price, Usage, estimated_tokens, prompt_tokens
+from .budget import Budget, Price, Usage, estimated_tokens, expected_tokens, prompt_tokens
 from .chat import Backend, Failure, Reply, Request, StopRun
 from .endpoint import OPENAI_URL, Endpoint, find_key
 from .local import LocalModel
@@ -58,7 +58,7 @@ class LanguageModel:
         return self._forecast(due)
 
     def _forecast(self, requests: Sequence[Request]) -> str:
-        tokens = sum(map(prompt_tokens, requests)), sum(request.answer_tokens // 2 for request in requests)
+        tokens = expected_tokens(requests)
         cost = f", about ${self.price.of(*tokens):,.4f}" if self.price else ""
         sizes = f"about {tokens[0]:,} tokens in and {tokens[1]:,} out{cost}"
         return f"{self.name}: {len(requests):,} calls to make, {sizes}, plus any reasoning."

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..audio.levels import NAMES
 from ..corpus.records import FORMAT_VERSION
-from ..report.intervals import Estimate
+from ..report.intervals import Estimate, group_draws
 from .judges import Outcome
 
 # %% ../../nbs/lib/scoring/scores.ipynb #02f4d3d3
@@ -74,13 +74,11 @@ _MEAN_OF_TASKS = ("accuracy", "accuracy_strict")
 
 # %% ../../nbs/lib/scoring/scores.ipynb #701ec754
 Run = Sequence[Scored]
-_DRAWS = 2000
 
 
 def _resampled(runs: Sequence[Run], metric: str, ids: Mapping[str, int], seed: int = 1) -> np.ndarray:
     "The figure as it is, and then in each draw."
-    drawn = np.random.default_rng(0).multinomial(len(ids), np.full(len(ids), 1 / len(ids)), _DRAWS)
-    weights, by_run = np.vstack([np.ones(len(ids)), drawn]), []
+    weights, by_run = np.vstack([np.ones(len(ids)), group_draws(len(ids))]), []
     for run in runs:
         sums: dict[str, np.ndarray] = {}
         for row in (row for row in run if row.id in ids):

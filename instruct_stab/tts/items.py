@@ -26,7 +26,7 @@ from ..drift.wording import PACKAGE_DATA
 TASKS = ("APS", "DSD", "RP")
 OUR_BENCHMARK, SPEECH_FILE = "prosody-en", "speech.jsonl"
 _HUB_DATASET, _HUB_PREFIX = "CaasiHUANG/InstructTTSEval", "instructttseval-"
-_ALIASES = {column: ALIASES[column] for column in ("id", "text", "language", "audio")} | {
+_ALIASES = {column: ALIASES[column] for column in ("id", "text", "language")} | {
     "audio": ["gen_path", *ALIASES["audio"]],
     "instruction": INSTRUCTION_ALIASES,
     "voice": ["voice_prompt", "prompt_wav", "ref_audio"],
