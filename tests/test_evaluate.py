@@ -97,7 +97,7 @@ def test_a_recognisers_loop_is_not_the_speakers_but_a_real_repeat_is(speech, tmp
     soundfile.write(tmp_path / "thrice.wav", np.tile(np.pad(read_audio(clip.audio, 16000), 4000), 3), 16000)
     (repeated,) = recogniser.transcribe([tmp_path / "thrice.wav"], ["en"])
     assert not repeated.looped and repeated.text.lower().count("evening") >= 2
-    tokenizer, _, model = recogniser._loaded
+    tokenizer, _, model = recogniser.loaded
     generate, calls = model.generate, []
 
     def looping_at_first(max_new_tokens, **options):

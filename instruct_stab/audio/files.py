@@ -15,6 +15,7 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -23,12 +24,14 @@ import soxr
 from numpy.typing import NDArray
 
 from ..corpus.records import InputError
+from ..corpus.spans import Span, span_of
 
 # %% ../../nbs/lib/audio/files.ipynb #dfaba929
 LOWEST_RATE, HIGHEST_RATE = 8000, 192000
 SHORTEST_SECONDS = 0.1
 MOST_SAMPLES = 5 * 60 * 48000  # per channel; this bounds a worker's memory
 SILENT_DB = -66.0
+_MOST_OVERSHOOT_SECONDS = 0.5  # by which a segment's rounded end may pass its file's
 _LOUDEST_PEAK = 4.0  # lossy codecs overshoot full scale, but never by this much
 
 
@@ -38,6 +41,9 @@ class AudioError(InputError):
     def __init__(self, kind: str, reason: str) -> None:
         super().__init__(reason)
         self.kind = kind
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return AudioError, (self.kind, str(self))  # so that it can come back from another machine
 
 # %% ../../nbs/lib/audio/files.ipynb #1c4e82af
 def _is_cut_short(log: str) -> bool:
@@ -56,31 +62,53 @@ def check_length(path: Path, frames: int, rate: int) -> None:
         raise AudioError("too long", f"{path.name} lasts {frames / rate:.0f} s and {limit}; cut it into utterances")
 
 
+@dataclass(frozen=True, slots=True)
+class _Part:
+    file: soundfile.SoundFile
+    first: int
+    frames: int
+    channel: int | None
+
+
+def _part(file: soundfile.SoundFile, span: Span) -> _Part:
+    first = round(span.start * file.samplerate)
+    last = file.frames if span.end is None else round(span.end * file.samplerate)
+    if last > file.frames + _MOST_OVERSHOOT_SECONDS * file.samplerate or (first and first >= min(last, file.frames)):
+        seconds = f"{span.file.name} lasts {file.frames / file.samplerate:.2f} s"
+        raise AudioError("bad segment", f"{span.path.name} is no part of its file: {seconds}; correct the times")
+    if (span.channel or 0) >= file.channels:
+        raise AudioError("bad segment", f"{span.file.name} has no channel {span.channel}; they count from 0")
+    return _Part(file, first, min(last, file.frames) - first, span.channel)
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
+def _opened(path: Path, any_length: bool = False) -> Iterator[_Part]:
+    span = span_of(path)
     try:
-        if not path.is_file():
-            raise AudioError("missing audio", f"there is no file {path}; paths are relative to the manifest")
-        if path.stat().st_size == 0:
+        if not span.file.is_file():
+            raise AudioError("missing audio", f"there is no file {span.file}; paths are relative to the manifest")
+        if span.file.stat().st_size == 0:
             raise AudioError("empty audio", f"{path.name} is empty; copy it again")
-        with soundfile.SoundFile(path) as file:
+        with soundfile.SoundFile(span.file) as file:
             if _is_cut_short(file.extra_info):
                 raise AudioError("corrupt audio", f"{path.name} is cut short; copy it again")
             if not LOWEST_RATE <= file.samplerate <= HIGHEST_RATE:
                 rates = f"{LOWEST_RATE} to {HIGHEST_RATE} Hz"
                 raise AudioError("unusable rate", f"{path.name} is at {file.samplerate} Hz; resample it to {rates}")
-            check_length(path, file.frames, file.samplerate)
-            yield file
+            part = _part(file, span)
+            if not any_length:
+                check_length(path, part.frames, file.samplerate)
+            yield part
     except (soundfile.LibsndfileError, OSError) as error:
         cause = error.strerror if isinstance(error, OSError) else error.error_string.rstrip(".")
         remedy = "replace it with a readable WAV, FLAC, MP3 or Ogg file"
         raise AudioError("corrupt audio", f"{path.name} cannot be decoded ({cause}); {remedy}") from error
 
 
-def probe_audio(path: Path) -> tuple[int, float]:
-    "The sample rate and the seconds that a file's header declares."
-    with _opened(path) as file:
-        return file.samplerate, file.frames / file.samplerate
+def probe_audio(path: Path, any_length: bool = False) -> tuple[int, float]:
+    "The sample rate and the seconds that a file's header declares. It must be a clip, unless `any_length` will do."
+    with _opened(path, any_length) as part:
+        return part.file.samplerate, part.frames / part.file.samplerate
 
 # %% ../../nbs/lib/audio/files.ipynb #fbb39f06
 def level_db(samples: NDArray[np.float32]) -> float:
@@ -88,36 +116,44 @@ def level_db(samples: NDArray[np.float32]) -> float:
     return 10 * math.log10(float(np.einsum("i,i", samples, samples)) / len(samples) + 1e-20)
 
 
-def _mixed(file: soundfile.SoundFile, weights: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
+def _blocks(part: _Part, size: int) -> Iterator[NDArray[np.float32]]:
+    if part.first != part.file.tell():
+        part.file.seek(part.first)
+    for done in range(0, part.frames, size):
+        yield part.file.read(min(size, part.frames - done), dtype="float32", always_2d=True)
+
+
+def _mixed(part: _Part, weights: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
     "The weighted sum of the channels, and the products of each channel with each."
-    blocks, products = [np.zeros(0, np.float32)], np.zeros((file.channels, file.channels))
-    while len(block := file.read(1 << 18, dtype="float32")):
+    blocks, products = [], np.zeros((len(weights), len(weights)))
+    for block in _blocks(part, 1 << 18):
         blocks.append(np.einsum("ij,j", block, weights))
         products += block.T @ block
     return np.concatenate(blocks), products
 
 
-def _read_mono(file: soundfile.SoundFile) -> NDArray[np.float32]:
+def _read_mono(part: _Part) -> NDArray[np.float32]:
     "The mean of the channels that are in use, with any that is wired the other way round turned back."
-    if file.channels == 1:
-        return file.read(dtype="float32")
-    samples, products = _mixed(file, np.full(file.channels, 1 / file.channels, np.float32))
+    if (channels := part.file.channels) == 1:
+        return next(_blocks(part, part.frames))[:, 0]
+    if part.channel is not None:
+        return _mixed(part, np.eye(channels, dtype=np.float32)[part.channel])[0]
+    samples, products = _mixed(part, np.full(channels, 1 / channels, np.float32))
     powers, loudest = products.diagonal(), products.diagonal().argmax()
     inverted = products[loudest] < -0.5 * np.sqrt(powers * powers[loudest])
     signs = np.where(powers < powers[loudest] / 1000, 0, np.where(inverted, -1, 1))
     if (signs == 1).all():
         return samples
     del samples
-    file.seek(0)
-    return _mixed(file, (signs / np.abs(signs).sum()).astype(np.float32))[0]
+    return _mixed(part, (signs / np.abs(signs).sum()).astype(np.float32))[0]
 
 
 def read_audio(path: Path, sample_rate: int, silent_db: float = SILENT_DB) -> NDArray[np.float32]:
     "A clip as mono samples at `sample_rate`, centred on zero."
-    with _opened(path) as file:
-        samples, rate = _read_mono(file), file.samplerate
+    with _opened(path) as part:
+        samples, rate = _read_mono(part), part.file.samplerate
         # An MP3's declared length can be an estimate.
-        if len(samples) < file.frames * (0.9 if file.format == "MP3" else 1):
+        if len(samples) < part.frames * (0.9 if part.file.format == "MP3" else 1):
             raise AudioError("corrupt audio", f"{path.name} is cut short; copy it again")
     if not max(samples.max(), -samples.min()) <= _LOUDEST_PEAK:
         raise AudioError("corrupt audio", f"{path.name} holds NaN or samples far past full scale; export it again")

@@ -20,6 +20,7 @@ from .render import ENGINE_VERSION, SOURCES_FILE, Source
 from .variants import VariantMaker
 from ..corpus.cache import cache_key, file_sha256
 from ..corpus.records import Example, InputError, Reject
+from ..corpus.spans import span_of
 from ..corpus.store import decode_record, folder_owner, read_jsonl
 
 # %% ../../nbs/lib/audio/stored.ipynb #7adc0850
@@ -61,7 +62,13 @@ class StoredRow:
     def render(self) -> NDArray[np.int16]:
         "The samples that the row's file would hold, in a lazy set."
         probe_audio(self.path)
-        wanted = self.path, self.path.stat().st_mtime_ns, self.source, self.example.sample_rate, self.headroom_db
+        wanted = (
+            self.path,
+            span_of(self.path).file.stat().st_mtime_ns,
+            self.source,
+            self.example.sample_rate,
+            self.headroom_db,
+        )
         if getattr(_latest, "key", None) != wanted:
             if not self.source or file_sha256(self.path) != self.source.sha256:
                 raise AudioError("changed audio", f"{self.path.name} has changed since the set was made; make it again")

@@ -11,6 +11,7 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Generic
 
@@ -18,6 +19,7 @@ import msgspec
 from platformdirs import user_cache_path
 
 from .records import InputError
+from .spans import span_of
 from .store import Record, decode_record
 
 # %% ../../nbs/lib/corpus/cache.ipynb #3acf45e5
@@ -31,8 +33,16 @@ def cache_key(*parts: object) -> str:
     return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()
 
 
+@lru_cache(256)
+def _recording_sha256(file: Path, *unchanged: int) -> str:
+    return file_sha256(file)
+
+
 def file_sha256(path: Path) -> str:
     "A file is known by its content, since copying can change its time and editing can keep it."
+    if (span := span_of(path)).file != path:  # a long recording is read once for all its parts
+        status = span.file.stat()
+        return cache_key(_recording_sha256(span.file, status.st_ctime_ns, status.st_ino, status.st_size), span[1:])
     with path.open("rb", buffering=0) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -15,6 +15,11 @@ _MODULES = {
     "sample": ("piper",),
     "train": ("accelerate", "onnxruntime", "peft", "tensorboard"),
     "evaluate": ("cn2an", "librosa", "onnxruntime", "opencc", "pandas", "requests", "scipy", "speechmos"),
+    "prompts": ("cn2an", "librosa", "onnxruntime", "opencc", "pandas", "scipy", "silero_vad", "speechmos"),
+    "outcomes": ("resemblyzer",),
+    "audiobox": ("audiobox_aesthetics",),
+    "utmos": ("utmos_pytorch",),
+    "cluster": ("distributed",),
 }
 
 

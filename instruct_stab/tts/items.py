@@ -47,6 +47,7 @@ class Item:
     audio: Path | None = None
     reference: Path | None = None  # the same text, spoken plainly
     row: int = 0
+    voice_text: str = ""  # what the recording says, for a TTS that clones it
 
     @property
     def name(self) -> str:

@@ -55,12 +55,13 @@ class SpeechServer:
         extra = {name: value for name, value in self._endpoint.extra.items() if name != "max_new_tokens"}
         return replace(self._endpoint, extra=extra).identity
 
-    def _body(self, item: Item) -> dict[str, Any]:
+    def _body(self, item: Item, seed: int) -> dict[str, Any]:
         body = {"model": self._endpoint.model, "input": item.text, "response_format": "wav"}
         body |= {"instructions": item.instruction} if item.instruction else {}
         if isinstance(item.voice, Path):
             rate = probe_audio(item.voice)[0]
             recording = base64.b64encode(encode_wav(read_audio(item.voice, rate), rate)).decode()
+            body |= {"ref_text": item.voice_text, "seed": seed} if item.voice_text else {}
             return self._endpoint.extra | body | {"ref_audio": f"data:audio/wav;base64,{recording}"}
         return self._endpoint.extra | body | ({"voice": item.voice} if item.voice else {})
 
@@ -69,7 +70,7 @@ class SpeechServer:
         import openai
 
         try:
-            answer = self._client.post("/audio/speech", body=self._body(item), cast_to=httpx2.Response)
+            answer = self._client.post("/audio/speech", body=self._body(item, seed), cast_to=httpx2.Response)
         except openai.APIStatusError as error:
             said = f"HTTP {error.status_code}: {self._endpoint.redacted(error.response.text)}"
             if remedy := REMEDIES.get(error_outcome(error.status_code, error.response.text)):
