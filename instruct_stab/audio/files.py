@@ -180,9 +180,9 @@ def write_wav(path: Path | str, pcm: NDArray[np.int16], sample_rate: int) -> Non
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
 
 
-def encode_wav(samples: NDArray[np.float32], sample_rate: int) -> bytes:
-    "Mono samples from -1 to 1 as a 16-bit WAV file's bytes."
-    soundfile.write(buffer := io.BytesIO(), samples.clip(-1, 1), sample_rate, "PCM_16", format="WAV")
+def encode_wav(samples: NDArray[np.float32], sample_rate: int, format: str = "WAV") -> bytes:
+    "Mono samples from -1 to 1 as a file's bytes: 16-bit WAV, or another of libsndfile's formats."
+    soundfile.write(buffer := io.BytesIO(), samples.clip(-1, 1), sample_rate, format=format)
     return buffer.getvalue()
 
 

@@ -63,16 +63,18 @@ def language_code(language: str, text: str = "") -> str:
     if language:
         name = re.split(r"[-_ (]", language.casefold())[0]
         return _LANGUAGE_CODES.get(name, name)
+    if not text:
+        return "und"
     han, latin_words = (len(re.findall(pattern, text)) for pattern in (r"[\u4e00-\u9fff]", "[A-Za-z]+"))
     if han and han >= latin_words and not re.search(r"[\u3040-\u30ff\uac00-\ud7af]", text):
         return "zh"
     return "en" if text.isascii() or not any(c.isalpha() and not c.isascii() for c in text) else "und"
 
 # %% ../../nbs/lib/corpus/manifest.ipynb #8ffc3582
-def _fault(cells: dict[str, str], names: dict[str, str]) -> tuple[str, str] | None:
+def _fault(cells: dict[str, str], names: dict[str, str], need_text: bool) -> tuple[str, str] | None:
     if "audio" not in cells:
         return "missing audio", "`audio` is empty; give the path of the recording"
-    if "text" not in cells:
+    if need_text and "text" not in cells:
         return "empty text", "`text` is empty; add the transcript"
     limits = {"text": LONGEST_TEXT, "audio": 4096} | dict.fromkeys(names, LONGEST_LABEL)
     for column, value in (cells | names).items():
@@ -84,14 +86,18 @@ def _fault(cells: dict[str, str], names: dict[str, str]) -> tuple[str, str] | No
 
 # %% ../../nbs/lib/corpus/manifest.ipynb #0a3dc575
 def read_corpus(
-    manifest: Path | str, labels: Sequence[str] | None = None, encoding: str = "utf-8-sig", check_audio: bool = True
+    manifest: Path | str,
+    labels: Sequence[str] | None = None,
+    encoding: str = "utf-8-sig",
+    check_audio: bool = True,
+    need_text: bool = True,
 ) -> Corpus:
     """Read and check a manifest. `labels` names its label columns; by default they are recognised.
 
     Without `check_audio` no recording is opened, and clips have a rate and a length of 0.
     """
     manifest = Path(manifest)
-    table = read_table(manifest, ("audio", "text"), ALIASES, encoding)
+    table = read_table(manifest, ("audio", "text") if need_text else ("audio",), ALIASES, encoding)
     columns = choose_labels(table, labels)
     paths = [cells.get("audio", "").replace("\\", "/") for _, cells in table.rows]
     stems = Counter(PurePosixPath(path).stem for path in set(paths))
@@ -99,11 +105,11 @@ def read_corpus(
     for (row, cells), path in zip(table.rows, paths, strict=True):
         clip_id = cells.get("id") or (stem if stems[stem := PurePosixPath(path).stem] == 1 else path)
         speaker, attributes = cells.get("speaker", ""), columns.attributes(cells)
-        fault = _fault(cells, {"id": clip_id, "speaker": speaker} | attributes)
+        fault = _fault(cells, {"id": clip_id, "speaker": speaker} | attributes, need_text)
         if not fault and first_row.setdefault(clip_id, row) != row:
             fault = "duplicate id", f"duplicate id: row {first_row[clip_id]} has it too; give each row its own"
         if not fault:
-            audio, text = folder / path, cells["text"]
+            audio, text = folder / path, cells.get("text", "")
             try:
                 rate, seconds = probe_audio(audio) if check_audio else (0, 0.0)
             except AudioError as error:
