@@ -3,9 +3,11 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import cycle, zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -99,20 +101,30 @@ def measure_variants(corpora: dict[str, Sequence[Clip]]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+@cache
+def _wav2vec2() -> tuple[Any, Any]:
+    return load_pretrained("AutoModelForCTC", RECOGNISER, mask_time_prob=0.0)
+
+
+def wav2vec2_transcript(samples: np.ndarray) -> str:
+    "What `RECOGNISER` hears in mono samples at 16 kHz."
+    import torch
+
+    (tokenizer, model), normal = _wav2vec2(), (samples - samples.mean()) / (samples.std() + 1e-7)
+    with torch.inference_mode(), fast_precision():
+        return tokenizer.decode(model(torch.from_numpy(normal)[None]).logits[0].argmax(-1))
+
+
 def recognise_variants(clips: Sequence[Clip], tools: Sequence[str] = (OURS, RIVAL)) -> pd.DataFrame:
     "Word errors on each English clip and on its pitch and speed variants."
     import jiwer
-    import torch
 
-    tokenizer, model = load_pretrained("AutoModelForCTC", RECOGNISER, mask_time_prob=0.0)
     rows = []
     for clip in clips:
         truth = " ".join(re.findall(r"[A-Z']+", clip.text.upper()))
         for tool, change, path in variants(clip, 16000, tools):
             if change is None or change.axis != "volume":
-                samples = torch.from_numpy(read_audio(path, 16000))[None]
-                with torch.inference_mode(), fast_precision():
-                    heard = tokenizer.decode(model((samples - samples.mean()) / samples.std()).logits[0].argmax(-1))
+                heard = wav2vec2_transcript(read_audio(path, 16000))
                 words = len(truth.split())
                 names = {"clip": clip.id, "tool": tool, "axis": change.axis if change else "none"}
                 counts = {"amount": change.amount if change else math.nan, "words": words}

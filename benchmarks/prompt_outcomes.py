@@ -74,7 +74,9 @@ def _opinions(kind: str, groups: Sequence[Sequence[Outcome]], judge: Callable[..
         return index, _Opinion(round(judge(samples, groups[index][0].sentence), 4))
 
     keys = [cache_key(kind, list(map(file_sha256, paths))) for paths in files]
-    return [cast(_Opinion, o).value for o in remembered(cache, "opinions", _Opinion, keys, lambda due: map(judged, due))]
+    return [
+        cast(_Opinion, o).value for o in remembered(cache, "opinions", _Opinion, keys, lambda due: map(judged, due))
+    ]
 
 
 def second_wer(rows: Sequence[Outcome], cache: Path) -> list[float]:

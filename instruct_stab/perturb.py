@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .audio.perturbations import PAPER_PERTURBATIONS, REFERENCE, Perturbation, default_headroom_db
 from .audio.render import AUDIO_FOLDER, SOURCES_FILE, RenderedClip, common_rate, render_clips
-from .corpus.manifest import Corpus, as_corpus
+from .corpus.manifest import Corpus, Source, as_corpus
 from .corpus.records import FORMAT_VERSION, Example, Reject, keyed_random
 from .corpus.store import claim_folder, write_json, write_jsonl
 from .drift.prosody import ProsodyPrompts
@@ -62,7 +62,7 @@ _INDEX_FILES = ("summary.json", "variants.jsonl", "rejected.jsonl")
 
 
 def perturb_corpus(
-    manifest: Corpus | Path | str,
+    manifest: Corpus | Source,
     out: Path | str,
     perturbations: Sequence[Perturbation] = PAPER_PERTURBATIONS,
     *,

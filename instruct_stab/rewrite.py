@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from .corpus.manifest import Corpus, no_usable_rows, read_corpus
+from .corpus.manifest import Corpus, Source, no_usable_rows, read_corpus
 from .corpus.records import InputError, Reject, keyed_random
 from .corpus.store import claim_file, write_jsonl
 from .drift.distinct import Distinct
@@ -125,7 +125,7 @@ def rejected_path(out: Path) -> Path:
 
 
 def rewrite_corpus(
-    manifest: Corpus | Path | str,
+    manifest: Corpus | Source,
     out: Path | str,
     generator: Generator | None = None,
     screen: Screen | None = None,

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..audio.levels import NAMES, Levels
 from ..corpus.annotation import Annotated, Annotation, annotate_clips
 from ..corpus.columns import is_blank
-from ..corpus.manifest import Corpus, as_corpus
+from ..corpus.manifest import Corpus, Source, as_corpus
 from ..corpus.records import FORMAT_VERSION, InputError
 from ..corpus.store import claim_file, relative_path, write_csv, write_json, write_jsonl
 
@@ -40,7 +40,7 @@ def _row(one: Annotated, corpus: Corpus, folder: Path) -> dict[str, object]:
 
 
 def annotate_corpus(
-    manifest: Corpus | Path | str,
+    manifest: Corpus | Source,
     out: Path | str,
     levels: Levels | None = None,
     *,

@@ -13,10 +13,9 @@ from pathlib import Path
 from ..audio.files import AudioError
 from ..corpus.disk import check_space
 from ..corpus.extras import require
-from ..corpus.manifest import Corpus, no_usable_rows, read_corpus
+from ..corpus.manifest import Corpus, Source, no_usable_rows, read_corpus
 from ..corpus.records import FORMAT_VERSION, InputError
 from ..corpus.store import claim_folder, write_json, write_jsonl
-from ..corpus.table import read_text
 from ..corpus.workers import parallel_map
 from ..prompts.labelling import SPEECH_FOLDER, Labelling, label_outcomes
 from ..prompts.outcomes import OUTCOMES_FILE, Outcomes, Prompt
@@ -25,6 +24,7 @@ from ..prompts.voices import open_speaker_encoder
 from ..prompts.windows import Windows
 from ..scoring.quality import open_rater
 from ..scoring.recognition import open_recogniser
+from ..tables.text import read_text
 from ..tts.cloners import Tts
 
 # %% ../../nbs/app/label_prompts.ipynb #966e5395
@@ -66,7 +66,7 @@ def most_syntheses(recordings: Sequence[Recording], labelling: Labelling) -> int
 
 
 def label_prompts(
-    manifest: Corpus | Path | str,
+    manifest: Corpus | Source,
     out: Path | str,
     tts: Tts | None = None,
     labelling: Labelling | None = None,
@@ -77,9 +77,9 @@ def label_prompts(
 ) -> Outcomes:
     "Cut candidates from each speaker's recordings, synthesise from them with `tts`, and write the outcomes."
     require("prompts", "Labelling prompts")
-    corpus = manifest if isinstance(manifest, Corpus) else read_corpus(manifest, (), check_audio=False, need_text=False)
+    corpus = manifest if isinstance(manifest, Corpus) else read_corpus(manifest, (), recordings=True)
     out, tts, labelling = Path(out), tts or Tts(), labelling or Labelling()
-    recordings, rejects = group_recordings(corpus, per_speaker)
+    recordings, rejects = group_recordings(corpus.clips, per_speaker), list(corpus.rejects)
     open_rater(labelling.rater), open_speaker_encoder(labelling.speaker_encoder)  # before any speech is paid for
     tts.check()
 
@@ -99,8 +99,8 @@ def label_prompts(
             prompt for of_one in parallel_map(cut, recordings, jobs, "Cutting", "recording") for prompt in of_one
         ]
         found = label_outcomes(transcribed(prompts, open_recogniser(labelling.recogniser), out), tts, labelling, out)
-        rows = {recording.name: recording.clips[0].row for recording in recordings}
-        rejects += [replace(reject, file=corpus.manifest.name, row=rows[reject.id]) for reject in found.rejects]
+        firsts = {recording.name: recording.clips[0] for recording in recordings}
+        rejects += [corpus.reject(firsts[reject.id], reject.kind, reject.reason) for reject in found.rejects]
         write_jsonl(out / "rejected.jsonl", rejects := sorted(rejects, key=lambda reject: reject.row))
         if not found.rows:
             raise no_usable_rows(corpus.manifest, rejects, "no recording that could be labelled")

@@ -14,7 +14,7 @@ from pathlib import Path
 from ..audio.perturbations import PAPER_PERTURBATIONS, REFERENCE, Perturbation, default_headroom_db
 from ..audio.render import AUDIO_FOLDER, SOURCES_FILE, RenderedClip, Rendering, common_rate, render_clips
 from ..corpus.annotation import Annotation, with_measured_labels
-from ..corpus.manifest import Corpus, as_corpus
+from ..corpus.manifest import Corpus, Source, as_corpus
 from ..corpus.records import FORMAT_VERSION, Clip, Example, InputError, Reject, keyed_random
 from ..corpus.split import SplitBy, has_own_split, held_out
 from ..corpus.store import claim_folder, write_json, write_jsonl
@@ -151,7 +151,7 @@ def default_screen(generator: Generator, screen: Filter | None) -> Filter | None
 
 
 def run_recipe(
-    manifest: Corpus | Path | str,
+    manifest: Corpus | Source,
     out: Path | str,
     recipe: Recipe | None = None,
     *,

@@ -84,9 +84,13 @@ def _part(file: soundfile.SoundFile, span: Span) -> _Part:
 @contextmanager
 def _opened(path: Path, any_length: bool = False) -> Iterator[_Part]:
     span = span_of(path)
+    if path.name.endswith("|") or re.search(r"\.ark:\d+$", path.name):
+        cause = "a shell pipeline, which is never run" if path.name.endswith("|") else "an entry of a Kaldi archive"
+        tools = "ESPnet's format_wav_scp.sh or Lhotse's `CutSet.save_audios`"
+        raise AudioError("shell pipeline", f"its audio is {cause}; write it to a file with {tools}, and list that")
     try:
         if not span.file.is_file():
-            raise AudioError("missing audio", f"there is no file {span.file}; paths are relative to the manifest")
+            raise AudioError("missing audio", f"there is no file {span.file}; paths start at the manifest's folder")
         if span.file.stat().st_size == 0:
             raise AudioError("empty audio", f"{path.name} is empty; copy it again")
         with soundfile.SoundFile(span.file) as file:

@@ -12,13 +12,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .records import InputError
-from .table import Table, column_key
+from ..tables.cells import Table, column_key
 
 # %% ../../nbs/lib/corpus/columns.ipynb #07a6bff7
 FIELDS = {
-    "audio": "audio_path audio_filepath audio_file wav wav_path path "
-    "file_name filename filepath file_path file 音频 路径",
-    "text": "transcript transcription sentence normalized_text 文本 文字 转写",
+    "audio": "audio_path audio_filepath audio_file wav wav_path wav_file wav_filename path "
+    "file_name filename filepath file_path file 音频 音频路径 音频文件 路径 文件名",
+    "text": "transcript transcription sentence normalized_text text_normalized raw_text text_original txt 文本 文字 转写",
     "id": "utt_id utterance_id utt clip_id 编号",
     "speaker": "speaker_id spk spkr spk_id speaker_name client_id 说话人",
     "language": "lang locale 语言 语种",
@@ -43,7 +43,7 @@ _BOOKKEEPING = re.compile(
     |chapter|book|title|author|reader|actor|episode|session|take|segment|part|batch|shard|fold|split|subset|partition
     |source|dataset|corpus|origin|licen[cs]e|version|date|time|timestamp|year|created|updated|hash|md5|sha\d*|checksum
     |notes?|comments?|remarks?|status|annotator|reviewer|labell?er|votes|score|confidence|snr|mos|wer|cer|qc
-    |mic|microphone|device|recorder|speaker$|language|lang|axis|amount)\d*($|_)
+    |folder|sheet|mic|microphone|device|recorder|speaker$|language|lang|axis|amount)\d*($|_)
     |时长|章节|来源|备注|日期|时间|编号|序号|采样|划分|数据集|文件|路径|文本|拼音|标注""",
     re.VERBOSE,
 )

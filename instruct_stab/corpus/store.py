@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
+from uuid import uuid4
 
 import msgspec
 from filelock import FileLock, Timeout
@@ -24,9 +25,9 @@ from .records import FORMAT_VERSION, InputError
 
 # %% ../../nbs/lib/corpus/store.ipynb #5c065a2b
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    "A temporary path that replaces `path` when the block ends without an error."
-    partial = path.with_name(f".{path.name}.partial")
+def atomic_path(path: Path, shared: bool = False) -> Iterator[Path]:
+    "A temporary path that replaces `path` when the block ends without an error. Others may write a `shared` one too."
+    partial = path.with_name(f".{path.name}{f'.{uuid4().hex}' if shared else ''}.partial")
     try:
         yield partial
         partial.replace(path)

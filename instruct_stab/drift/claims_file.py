@@ -5,17 +5,19 @@
 # %% auto #0
 __all__ = ['LONGEST_INSTRUCTION', 'MOST_LABELS', 'INSTRUCTION_ALIASES', 'ClaimRow', 'ClaimsFile', 'read_claims']
 
-# %% ../../nbs/lib/drift/claims_file.ipynb #f4511a21
+# %% ../../nbs/lib/drift/claims_file.ipynb #553e11c7
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..corpus.columns import ALIASES, KNOWN_LABELS, choose_labels, is_blank
 from ..corpus.manifest import LONGEST_LABEL
 from ..corpus.records import InputError, Reject
-from ..corpus.table import Table, as_text, column_key, read_table
 from .verdicts import Claim
+from ..tables.cells import Table, Wanted, as_text, column_key
+from ..tables.files import read_table
 
 # %% ../../nbs/lib/drift/claims_file.ipynb #46436018
 LONGEST_INSTRUCTION, MOST_LABELS = 10000, 50
@@ -91,14 +93,14 @@ class ClaimsFile:
         return sorted({name for row in self.rows if isinstance(name := row.fields.get("generator"), str)})
 
 
-def read_claims(path: Path, encoding: str = "utf-8-sig") -> ClaimsFile:
-    "Read a JSONL or delimited file."
-    table = read_table(path, ("instruction",), _ALIASES, encoding, keep_records=True)
+def read_claims(path: Path, encoding: str = "utf-8-sig", columns: Mapping[str, str] | None = None) -> ClaimsFile:
+    "Read a table. `columns` maps our names to the file's."
+    table = read_table(path, Wanted(("instruction",), _ALIASES, columns or {}), encoding, keep_records=True)
     if not table.rows:
         raise InputError(f"{path} has no readable row. " + (f"{table.rejects[0]}." if table.rejects else "Add one."))
     others = [] if "attributes" in table.columns else [c for c in table.columns if c not in _VERDICT_COLUMNS]
-    columns = choose_labels(Table(others, table.rows, []))
-    if "attributes" not in table.columns and not columns.spellings:
+    chosen = choose_labels(Table(others, table.rows, []))
+    if "attributes" not in table.columns and not chosen.spellings:
         raise InputError(
             f"{path} has no labels (columns: {', '.join(table.columns)[:200]}). Add `attributes` to its rows."
         )
@@ -106,7 +108,7 @@ def read_claims(path: Path, encoding: str = "utf-8-sig") -> ClaimsFile:
         ClaimRow(
             number,
             table.records.get(number) or dict(cells),
-            _claim(cells, columns.attributes(cells) if others else None),
+            _claim(cells, chosen.attributes(cells) if others else None),
         )
         for number, cells in table.rows
     ]

@@ -114,7 +114,7 @@ def _speech(tts: Tts, trial: _Trial) -> Samples:
     if len(samples) < SHORTEST_SECONDS * rate or not np.isfinite(samples).all():
         samples = np.zeros(rate // 10, np.float32)  # that is the model's doing, and so an outcome
     trial.speech.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_path(trial.speech) as partial_file:
+    with atomic_path(trial.speech, shared=True) as partial_file:
         partial_file.write_bytes(encode_wav(samples, rate, "FLAC"))
     return soxr.resample(*soundfile.read(trial.speech, dtype="float32"), _RATE)[:_LONGEST_SCORED]
 

@@ -8,7 +8,7 @@ __all__ = ['OUTCOMES_FILE', 'MEASURES', 'SIGNS', 'FAILED_FROM_WER', 'Prompt', 'O
 
 # %% ../../nbs/lib/prompts/outcomes.ipynb #d7adcca9
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,7 +20,8 @@ from ..corpus.columns import ALIASES, is_blank
 from ..corpus.manifest import no_usable_rows
 from ..corpus.records import FORMAT_VERSION, InputError, Reject
 from ..corpus.store import folder_owner, relative_path
-from ..corpus.table import read_table
+from ..tables.cells import Wanted
+from ..tables.files import read_table
 
 # %% ../../nbs/lib/prompts/outcomes.ipynb #6c78cd5c
 OUTCOMES_FILE = "outcomes.jsonl"
@@ -141,12 +142,14 @@ def _outcome(cells: dict[str, str], folder: Path, prompts: dict[tuple[str, str],
     )
 
 
-def read_outcomes(source: Path | str, tts: str | None = None, encoding: str = "utf-8-sig") -> Outcomes:
+def read_outcomes(
+    source: Path | str, tts: str | None = None, encoding: str = "utf-8-sig", columns: Mapping[str, str] | None = None
+) -> Outcomes:
     "A folder that `label-prompts` wrote, or a table. `tts` names the system, where the table does not."
     path = Path(source) / OUTCOMES_FILE if Path(source).is_dir() else Path(source)
     if not path.exists() and folder_owner(path.parent) == "label-prompts":
         raise InputError(f"`label-prompts` did not finish in {path.parent}. Run it again; it will resume.")
-    table = read_table(path, ("recording", "audio", "wer"), _ALIASES, encoding)
+    table = read_table(path, Wanted(("recording", "audio", "wer"), _ALIASES, columns or {}), encoding)
     if len(names := {cells["tts"] for _, cells in table.rows if "tts" in cells} | ({tts} if tts else set())) != 1:
         found = f"is of several TTS systems ({', '.join(sorted(names))})" if names else "does not name its TTS"
         raise InputError(

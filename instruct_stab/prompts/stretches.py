@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 import soxr
 
-from ..audio.files import AudioError, encode_wav, probe_audio, read_audio
+from ..audio.files import AudioError, encode_wav, read_audio
 from ..audio.kernels import Samples
 from ..corpus.columns import is_blank
-from ..corpus.manifest import Corpus, language_code
-from ..corpus.records import Clip, Reject
+from ..corpus.manifest import language_code
+from ..corpus.records import Clip
 from ..corpus.spans import part_of
 from ..corpus.store import atomic_path, safe_name
 from .activity import FRAME_SECONDS, Activity, activity_of
@@ -39,23 +39,15 @@ class Recording:
     clips: list[Clip]
 
 
-def group_recordings(corpus: Corpus, per_speaker: int = 1) -> tuple[list[Recording], list[Reject]]:
-    "Each speaker's first recordings, and the rows that are no audio. A row without a speaker is one by itself."
-    by_speaker, rejects = dict[str, list[list[Clip]]](), list(corpus.rejects)
-    for clip in corpus.clips:
+def group_recordings(clips: Sequence[Clip], per_speaker: int = 1) -> list[Recording]:
+    "Each speaker's first recordings. A clip without a speaker is one by itself."
+    by_speaker: dict[str, list[list[Clip]]] = {}
+    for clip in clips:
         groups = by_speaker.setdefault(f"\0{clip.id}" if is_blank(clip.speaker) else clip.speaker, [[]])
-        if (is_full := sum(earlier.seconds for earlier in groups[-1]) >= _ENOUGH_SECONDS) and len(
-            groups
-        ) == per_speaker:
-            continue
-        try:
-            rate, seconds = probe_audio(clip.audio, any_length=True)
-        except AudioError as error:
-            rejects.append(corpus.reject(clip, error.kind, str(error)))
-            continue
-        groups += [[]] * is_full
-        groups[-1].append(replace(clip, sample_rate=rate, seconds=seconds))
-    return [Recording(clips[0].id, clips) for groups in by_speaker.values() for clips in groups if clips], rejects
+        if sum(earlier.seconds for earlier in groups[-1]) >= _ENOUGH_SECONDS:
+            groups.append([])
+        groups[-1].append(clip)
+    return [Recording(group[0].id, group) for groups in by_speaker.values() for group in groups[:per_speaker]]
 
 
 def _joined(recording: Recording, rate: int) -> Samples:

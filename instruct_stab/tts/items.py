@@ -18,9 +18,10 @@ from ..corpus.columns import ALIASES
 from ..corpus.manifest import LONGEST_LABEL, language_code, no_usable_rows
 from ..corpus.records import FORMAT_VERSION, InputError, Reject
 from ..corpus.store import relative_path
-from ..corpus.table import Table, as_text, column_key, read_table
 from ..drift.claims_file import INSTRUCTION_ALIASES, LONGEST_INSTRUCTION
 from ..drift.wording import PACKAGE_DATA
+from ..tables.cells import Wanted, as_text, column_key
+from ..tables.files import read_table
 
 # %% ../../nbs/lib/tts/items.ipynb #e0851e96
 TASKS = ("APS", "DSD", "RP")
@@ -86,19 +87,6 @@ def _located(source: Path | str) -> Path:
         ) from error
 
 
-def _parquet_table(path: Path) -> Table:
-    import pyarrow.parquet as pq
-
-    try:
-        # Without the reference audio, which is nearly all of the file.
-        wanted = [name for name in pq.read_schema(path).names if name in ("id", "text", "instruction", *TASKS)]
-        records = pq.read_table(path, columns=wanted).to_pylist()
-    except ValueError as error:
-        raise InputError(f"{path} is not parquet that can be read ({error}). Download it again.") from None
-    rows = [{column_key(name): text for name, value in r.items() if (text := as_text(value))} for r in records]
-    return Table([column_key(name) for name in wanted], list(enumerate(rows, 1)), [])
-
-
 def _object(cell: str) -> dict[str, Any] | None:
     with suppress(ValueError, RecursionError):
         return json.loads(cell) if cell.startswith("{") else None
@@ -153,11 +141,10 @@ def _fault(item: Item, first_rows: dict[str, int]) -> tuple[str, str] | None:
     return None
 
 
-def read_items(source: Path | str, encoding: str = "utf-8-sig") -> Items:
+def read_items(source: Path | str, encoding: str = "utf-8-sig", columns: Mapping[str, str] | None = None) -> Items:
     "The items of a file, of a folder that `speak` wrote, or of a benchmark's name."
     path = _located(source)
-    is_parquet = path.suffix == ".parquet" and path.is_file()
-    table = _parquet_table(path) if is_parquet else read_table(path, ("text",), _ALIASES, encoding, keep_records=True)
+    table = read_table(path, Wanted(("text",), _ALIASES, columns or {}), encoding, keep_records=True, unpack=True)
     tasks = [task for task in TASKS if task.lower() in table.columns]
     if table.rows and not tasks and "instruction" not in table.columns:
         raise InputError(f"{path} has no `instruction`, and none of {', '.join(TASKS)}. Add or rename the column.")
