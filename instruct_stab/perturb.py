@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .audio.perturbations import PAPER_PERTURBATIONS, REFERENCE, Perturbation, default_headroom_db
-from .audio.render import AUDIO_FOLDER, SOURCES_FILE, RenderedClip, common_rate, render_clips
+from .audio.render import AUDIO_FOLDER, SOURCES_FILE, RenderedClip, common_rate, expect_disk, render_clips
 from .corpus.manifest import Corpus, Source, as_corpus
 from .corpus.records import FORMAT_VERSION, Example, Reject, keyed_random
 from .corpus.store import claim_folder, write_json, write_jsonl
@@ -76,6 +76,8 @@ def perturb_corpus(
     "List each clip's reference copy and variants in `out/variants.jsonl`, and write their audio unless `lazy`."
     corpus, out, prompts = as_corpus(manifest), Path(out), ProsodyPrompts(perturbations, wording)
     rate, headroom_db = common_rate(corpus.clips, sample_rate), default_headroom_db(perturbations)
+    lengths = 1 + sum(perturbation.frames(rate) / rate for perturbation in perturbations)
+    expect_disk(corpus.clips, out, rate, 1 + len(perturbations), 0 if lazy else lengths)
     with claim_folder(out, "perturb", (*_INDEX_FILES, AUDIO_FOLDER, SOURCES_FILE), corpus.files()):
         done = render_clips(corpus, out, lambda clip: perturbations, rate, headroom_db, jobs, _INDEX_FILES, lazy)
         rows = (variant_examples(c, (REFERENCE, *c.perturbations), prompts, language, seed) for c in done.clips)

@@ -29,8 +29,7 @@ def _row(one: Annotated, corpus: Corpus, folder: Path) -> dict[str, object]:
     cells = corpus.cells[one.clip.row]
     row: dict[str, object] = {column: cells.get(column, "") for column in ("id", *corpus.columns)}
     row["id"] = one.clip.id
-    if not Path(cells["audio"]).is_absolute():
-        row["audio"] = relative_path(one.clip.audio, folder)
+    row["audio"] = str(one.clip.audio) if Path(cells["audio"]).is_absolute() else relative_path(one.clip.audio, folder)
     for axis in NAMES:
         if axis in corpus.columns and axis not in corpus.label_columns and not is_blank(cells.get(axis, "")):
             row[f"input_{axis}_note"] = cells[axis]  # numbers or codes of the user's own

@@ -18,8 +18,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from . import model_commands, options
-from .models import Calls, GeneratorOptions, VerifierOptions, grouped, warn_of_family
+from . import model_commands, options, prompt_commands
+from .models import Calls, GeneratorOptions, VerifierOptions, clustered, grouped, warn_of_family
 from instruct_stab.app.terminal import (
     accounted,
     counted,
@@ -44,8 +44,10 @@ app = typer.Typer(
 # %% ../../nbs/app/cli.ipynb #2542180e
 @app.command()
 @grouped
+@clustered
 def run(
     manifest: options.Manifest,
+    reading: options.CorpusReading,
     out: options.OutFolder,
     writing: GeneratorOptions,
     checking: VerifierOptions,
@@ -65,7 +67,6 @@ def run(
     speed: options.Speed = None,
     volume: options.Volume = None,
     sample_rate: options.SampleRate = None,
-    encoding: options.Encoding = "utf-8-sig",
     seed: options.RandomSeed = 0,
     jobs: options.Jobs = None,
 ) -> None:
@@ -92,7 +93,7 @@ def run(
     if arm and (checking.strategy or writing.unconstrained or writing.regenerations != GeneratorOptions.regenerations):
         raise InputError("--arm sets --strategy, --unconstrained and --regenerations. Leave those out.")
     recipe, screen = set_up_arm(arm, recipe, screen) if arm else (recipe, screen)
-    corpus, edges = read_manifest(manifest, labels, encoding), options.chosen_levels(levels)
+    corpus, edges = read_manifest(manifest, labels, reading), options.chosen_levels(levels)
     annotation = annotate_clips(corpus, edges, calls.cache, jobs) if annotate or edges else None
     if not (annotation or corpus.label_columns):
         say("With --annotate, pitch, speed and volume labels are measured from the audio.")
@@ -129,6 +130,7 @@ def run(
 @grouped
 def rewrite(
     manifest: options.Manifest,
+    reading: options.CorpusReading,
     out: options.OutFile,
     writing: GeneratorOptions,
     checking: VerifierOptions,
@@ -136,7 +138,6 @@ def rewrite(
     labels: options.Labels = None,
     instruction_language: options.InstructionLanguage = options.LanguageChoice.auto,
     wording: options.Wording = None,
-    encoding: options.Encoding = "utf-8-sig",
     seed: options.RandomSeed = 0,
 ) -> None:
     "Write candidate instructions for each label set. With --verifier or --strategy, only those that pass."
@@ -146,7 +147,7 @@ def rewrite(
 
     (generator, rewriting), screen = writing.open(calls, wording), checking.open(calls, by_default=False)
     corpus, language = (
-        read_manifest(manifest, labels, encoding, check_audio=False),
+        read_manifest(manifest, labels, reading, check_audio=False),
         options.chosen_language(instruction_language),
     )
     if calls.estimate:
@@ -161,11 +162,11 @@ def rewrite(
 @app.command()
 @grouped
 def audit(
-    file: Annotated[Path, Argument(help="JSONL or CSV with `instruction`, and `attributes` or `labels`.")],
+    file: Annotated[Path, Argument(help="A table with `instruction`, and `attributes` or `labels`.")],
+    reading: options.Reading,
     out: options.OutFile,
     checking: VerifierOptions,
     calls: Calls,
-    encoding: options.Encoding = "utf-8-sig",
 ) -> None:
     "Check each instruction against its labels."
     from instruct_stab.app.estimate import estimate_verifying
@@ -175,7 +176,7 @@ def audit(
 
     if (screen := checking.open(calls, by_default=True)) is None or screen.strategy == "none":
         raise InputError("--strategy none checks nothing. Give `audit` another strategy.")
-    source = read_claims(file, encoding)
+    source = read_claims(file, reading.encoding, reading.columns)
     for name in source.generators if calls.opened else ():
         if same_family(name, screen.verifier.name):
             warn_of_family(name, screen.verifier.name)
@@ -188,8 +189,11 @@ def audit(
 
 # %% ../../nbs/app/cli.ipynb #4f905ec8
 @app.command()
+@grouped
+@clustered
 def perturb(
     manifest: options.Manifest,
+    reading: options.CorpusReading,
     out: options.OutFolder,
     pitch: options.Pitch = None,
     speed: options.Speed = None,
@@ -197,17 +201,15 @@ def perturb(
     sample_rate: options.SampleRate = None,
     instruction_language: options.InstructionLanguage = options.LanguageChoice.auto,
     wording: options.Wording = None,
-    encoding: options.Encoding = "utf-8-sig",
     seed: options.RandomSeed = 0,
     jobs: options.Jobs = None,
     lazy: options.Lazy = False,
 ) -> None:
     "Write every pitch, speed and volume variant of each clip."
-    from instruct_stab.corpus.manifest import read_corpus
     from instruct_stab.perturb import perturb_corpus
 
     perturbations = options.chosen_perturbations(pitch=pitch, speed=speed, volume=volume)
-    corpus, language = read_corpus(manifest, (), encoding), options.chosen_language(instruction_language)
+    corpus, language = read_manifest(manifest, "none", reading), options.chosen_language(instruction_language)
     result = perturb_corpus(
         corpus,
         out,
@@ -227,19 +229,21 @@ def perturb(
 
 # %% ../../nbs/app/cli.ipynb #cd9ddeb8
 @app.command()
+@grouped
+@clustered
 def annotate(
     manifest: options.Manifest,
+    reading: options.CorpusReading,
     out: Annotated[Path, Option("--out", help="The CSV or JSONL file to write.")],
     levels: options.Levels = None,
     labels: options.Labels = None,
-    encoding: options.Encoding = "utf-8-sig",
     cache: options.Cache = None,
     jobs: options.Jobs = None,
 ) -> None:
     "Label each clip's pitch, speed and volume from its audio, and flag given labels that the audio contradicts."
     from instruct_stab.app.annotate import annotate_corpus, levels_path
 
-    edges, corpus = options.chosen_levels(levels), read_manifest(manifest, labels, encoding)
+    edges, corpus = options.chosen_levels(levels), read_manifest(manifest, labels, reading)
     result = annotate_corpus(corpus, out, edges, cache=cache, jobs=jobs)
     for axis in result.levels.edges:
         say(f"Measured {axis}: {counted(Counter(one.labels.get(axis, 'not measurable') for one in result.clips))}.")
@@ -252,6 +256,8 @@ def annotate(
 
 
 for _command in (model_commands.train, model_commands.speak, model_commands.evaluate):
+    app.command()(_command)
+for _command in (prompt_commands.pick_prompt, prompt_commands.label_prompts, prompt_commands.train_selector):
     app.command()(_command)
 
 # %% ../../nbs/app/cli.ipynb #2fe2f497

@@ -8,7 +8,7 @@ __all__ = ['System', 'read_systems', 'estimate_judging', 'Evaluation', 'evaluate
 # %% ../../nbs/app/comparison.ipynb #d17e8370
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -39,18 +39,20 @@ class System:
     content: Items | list[Scored]
 
 
-def _content(path: Path, encoding: str) -> Items | list[Scored]:
+def _content(path: Path, encoding: str, columns: Mapping[str, str] | None) -> Items | list[Scored]:
     if path.name == _SCORED and path.is_file():
         if not (rows := [row for _, row in read_jsonl(path, Scored)]):
             raise InputError(f"{path} is empty. Evaluate that system again.")
         return rows
-    listed = read_items(path, encoding)
+    listed = read_items(path, encoding, columns)
     if not any(item.audio for item in listed.items):
         raise InputError(f"{path} names no audio. Give the output of `speak`, or rows with `audio` or `gen_path`.")
     return listed
 
 
-def read_systems(sources: Sequence[Path | str], encoding: str = "utf-8-sig") -> list[System]:
+def read_systems(
+    sources: Sequence[Path | str], encoding: str = "utf-8-sig", columns: Mapping[str, str] | None = None
+) -> list[System]:
     "Each of `sources`, read and checked."
     given = []
     for source in map(str, sources):
@@ -65,7 +67,7 @@ def read_systems(sources: Sequence[Path | str], encoding: str = "utf-8-sig") -> 
             taken[name.casefold()] += 1
             name += f"-{taken[name.casefold()]}" * (taken[name.casefold()] > 1)
         name = name if re.fullmatch(r"\w[\w.-]{0,59}", name) else safe_name(name)  # it names a folder and a cell
-        systems.append(System(name, file, _content(file, encoding)))
+        systems.append(System(name, file, _content(file, encoding, columns)))
     return systems
 
 

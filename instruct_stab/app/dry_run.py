@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['Finding', 'dry_run']
 
-# %% ../../nbs/app/dry_run.ipynb #ae781d11
-import shutil
+# %% ../../nbs/app/dry_run.ipynb #888c836b
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -16,6 +15,7 @@ from typing import Any
 from .experiment import STUDIED_ARMS, Experiment
 from ..audio.files import wav_bytes
 from ..audio.measures import count_syllables
+from ..corpus.disk import check_space, size_text
 from ..corpus.extras import require
 from ..corpus.records import InputError
 from ..drift.generators import GrammarGenerator, LlmGenerator, Task
@@ -188,14 +188,7 @@ def _disk(experiment: Experiment) -> str:
     backbone = open_backbone(experiment.located(experiment.base))
     speech = sum(wav_bytes(round(_seconds(item) * _SPEECH_RATE)) for item in experiment.items.items)
     needed = (_models(experiment) + 3) * backbone.disk_bytes + _runs(experiment) * speech
-    free = shutil.disk_usage(
-        next(folder for folder in (experiment.work, *experiment.work.parents) if folder.exists())
-    ).free
-    if needed > free:
-        raise InputError(
-            f"About {needed / 1e9:,.1f} GB is needed and {free / 1e9:,.1f} GB is free. Move `runs` to a larger disk."
-        )
-    return f"about {needed / 1e9:,.1f} GB needed, {free / 1e9:,.1f} GB free"
+    return f"about {size_text(needed)} needed, {size_text(check_space(experiment.work, needed, 'Free some'))} free"
 
 
 def dry_run(root: Path, parameters: Mapping[str, Any]) -> Iterator[Finding]:

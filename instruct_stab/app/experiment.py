@@ -21,6 +21,7 @@ from ..corpus.annotation import Annotation, annotate_clips
 from ..corpus.cache import cache_key
 from ..corpus.manifest import Corpus, read_corpus
 from ..corpus.records import InputError
+from ..corpus.spans import span_of
 from ..drift.generators import Generator
 from ..drift.seeds import FAILED_CALL
 from ..filtering import Filter
@@ -142,7 +143,9 @@ class Experiment:
             return folder
         recipe, screen = set_up_arm(arm, self.recipe, self.screen)
         # Making a finished set again would retry its failed calls, and one new instruction would change its model.
-        clips = [(clip.id, clip.text, clip.attributes, clip.audio.stat().st_size) for clip in self.corpus.clips]
+        clips = [
+            (clip.id, clip.text, clip.attributes, span_of(clip.audio).file.stat().st_size) for clip in self.corpus.clips
+        ]
         made_from, receipt = cache_key(clips, recipe, self.arm_generator, screen.name), folder / ".made_from"
         if not (receipt.exists() and receipt.read_text() == made_from and (folder / "summary.json").exists()):
             receipt.unlink(missing_ok=True)

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from ..audio.files import AudioError, write_wav
 from ..audio.stored import SPLITS, StoredRow, read_set
+from ..corpus.disk import check_space
 from ..corpus.manifest import no_usable_rows
 from ..corpus.records import FORMAT_VERSION, InputError, Reject
 from ..corpus.store import claim_folder, write_json, write_jsonl
@@ -112,6 +113,13 @@ def _check_replaceable(out: Path, names: Sequence[str]) -> None:
             raise InputError(f"Exporting again would remove {path}, which it did not write. Move it, or change --out.")
 
 
+def _expected_bytes(rows: Sequence[tuple[StoredRow, ExportRow]], target: _Format) -> float:
+    "Parquet holds a copy of the audio for each row, and a lazy set's files are made first."
+    rendered = {row.example.audio: row for stored, row in rows if stored.source}
+    copies = [*rendered.values(), *(() if _RENDERED in target.names else (row for _, row in rows))]
+    return 2 * sum(row.seconds * row.sample_rate for row in copies)
+
+
 def _remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
@@ -155,6 +163,7 @@ def export_set(folder: Path | str, format: str, out: Path | str) -> Exported:
         afterwards.callback(_remove, place.staging)
         _check_replaceable(final, target.names)
         _remove(place.staging)
+        check_space(final, _expected_bytes([row for rows in checked.values() for row in rows], target), "Free some")
         place.staging.mkdir()
         splits = {split: _on_disk(rows, place.staging / _RENDERED / split, rejects) for split, rows in checked.items()}
         if not splits["train"]:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 from typer import Argument, Exit, Option
 
 from . import options
-from .models import Calls, JudgeOptions, grouped, json_fields
+from .models import Calls, JudgeOptions, clustered, grouped, json_fields
 from .terminal import accounted, aligned, counted, finish, say, stop_after
 
 if TYPE_CHECKING:
@@ -75,17 +75,18 @@ def train(
             finish(result.rejects, out / "rejected.jsonl")
 
 # %% ../../nbs/app/model_commands.ipynb #9da1415c
+@grouped
 def speak(
     items: Annotated[str, Argument(help="A file of id, text, instruction; or prosody-en, instructttseval-en or -zh.")],
     model: Annotated[str, Option(help="A model folder or hub id, a server's model, or embedded for an untuned one.")],
     out: options.OutFolder,
+    reading: options.Reading,
     voice: Annotated[str, Option(help="A recording of the voice, or the name of a server's voice.")] = "",
-    python: Annotated[Path | None, Option(help="The Python of CosyVoice's environment.")] = None,
-    checkout: Annotated[Path | None, Option(help="CosyVoice's repository. Default: the working folder.")] = None,
-    tts_url: Annotated[str | None, Option(help="A speech server, such as http://localhost:8000/v1.")] = None,
-    tts_extra: Annotated[str | None, Option(help="A JSON object of further fields for each request.")] = None,
-    timeout: Annotated[float, Option(min=0.1, max=86400, help="Seconds to wait for one item.")] = 600,
-    encoding: options.Encoding = "utf-8-sig",
+    python: options.Python = None,
+    checkout: options.Checkout = None,
+    tts_url: options.TtsUrl = None,
+    tts_extra: options.TtsExtra = None,
+    timeout: options.TtsTimeout = 600,
     seed: Annotated[int, Option(help="Of CosyVoice's sampling.")] = 0,
     jobs: Annotated[int | None, Option(min=1, help="Calls to a server at once. Default: 4.")] = None,
 ) -> None:
@@ -93,7 +94,7 @@ def speak(
     from instruct_stab.app.speak import open_speaker, speak_items
     from instruct_stab.tts.items import SPEECH_FILE, read_items, voice_in
 
-    listed, extra = read_items(items, encoding), json_fields("--tts-extra", tts_extra)
+    listed, extra = read_items(items, reading.encoding, reading.columns), json_fields("--tts-extra", tts_extra)
     speaker = open_speaker(
         model, url=tts_url, extra=extra, python=python, checkout=checkout, jobs=jobs, timeout_seconds=timeout
     )
@@ -103,14 +104,15 @@ def speak(
 
 # %% ../../nbs/app/model_commands.ipynb #091c0808
 @grouped
+@clustered
 def evaluate(
     files: Annotated[list[str], Argument(help="`speak`'s output or a benchmark's JSONL. NAME=FILE names a system.")],
     out: options.OutFolder,
+    reading: options.Reading,
     judging: JudgeOptions,
     calls: Calls,
     recogniser: Annotated[str, Option(help="A Whisper model's hub id or folder, or none.")] = "openai/whisper-small",
     quality: Annotated[bool, Option(help="Rate each clip with DNSMOS.")] = True,
-    encoding: options.Encoding = "utf-8-sig",
     jobs: options.Jobs = None,
 ) -> None:
     "Score speech for following its instructions, for intelligibility and for quality. Several files are compared."
@@ -121,7 +123,7 @@ def evaluate(
     from instruct_stab.evaluate import Scoring
     from instruct_stab.scoring.recognition import Recogniser
 
-    judge, systems = judging.open(calls), read_systems(files, encoding)
+    judge, systems = judging.open(calls), read_systems(files, reading.encoding, reading.columns)
     if calls.estimate:
         stop_after([estimate_judging(systems, judge)])
     scoring = Scoring(

@@ -5,10 +5,12 @@
 # %% auto #0
 __all__ = ['LanguageChoice', 'SplitChoice', 'FormatChoice', 'Manifest', 'OutFolder', 'OutFile', 'Labels', 'Encoding',
            'InstructionLanguage', 'Wording', 'Pitch', 'Speed', 'Volume', 'SampleRate', 'RandomSeed', 'Lazy', 'Levels',
-           'Cache', 'Jobs', 'listed', 'chosen_language', 'chosen_levels', 'chosen_perturbations']
+           'Cache', 'Jobs', 'Scheduler', 'Python', 'Checkout', 'TtsUrl', 'TtsExtra', 'TtsTimeout', 'Reading',
+           'CorpusReading', 'listed', 'chosen_language', 'chosen_levels', 'chosen_perturbations']
 
-# %% ../../nbs/app/options.ipynb #583964c1
+# %% ../../nbs/app/options.ipynb #086ee271
 import re
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
@@ -22,12 +24,14 @@ if TYPE_CHECKING:
     from instruct_stab.audio import levels
     from instruct_stab.drift.wording import Language
 
-# %% ../../nbs/app/options.ipynb #1a36758e
+# %% ../../nbs/app/options.ipynb #0b3f610f
 LanguageChoice = StrEnum("LanguageChoice", ["auto", "en", "zh"])
 SplitChoice = StrEnum("SplitChoice", ["clip", "speaker"])
 FormatChoice = StrEnum("FormatChoice", ["cosyvoice2", "cosyvoice3", "parler", "lhotse"])
 
-Manifest = Annotated[Path, Argument(help="CSV or JSONL with `audio`, `text` and label columns.")]
+Manifest = Annotated[
+    Path, Argument(help="A table with `audio`, `text` and labels, or a Kaldi, Lhotse or other corpus.")
+]
 OutFolder = Annotated[Path, Option("--out", help="The folder to write.")]
 OutFile = Annotated[Path, Option("--out", help="The JSONL file to write.")]
 Labels = Annotated[str | None, Option(help="Label columns, such as emotion,accent, or none. Default: recognise them.")]
@@ -43,6 +47,34 @@ Lazy = Annotated[bool, Option("--lazy", help="Write no audio. `train` and `expor
 Levels = Annotated[str | None, Option(help="Saved edges of low, normal and high, or standard.")]
 Cache = Annotated[Path | None, Option(help="The folder of cached results. Default: your cache folder.")]
 Jobs = Annotated[int | None, Option(min=1, help="Workers. Default: one per core, up to 8.")]
+Scheduler = Annotated[str | None, Option(help="A Dask scheduler's address or file, to work on its cluster.")]
+Python = Annotated[Path | None, Option(help="The Python of the TTS system's own environment.")]
+Checkout = Annotated[Path | None, Option(help="CosyVoice's repository. Default: the working folder.")]
+TtsUrl = Annotated[str | None, Option(help="A speech server, such as http://localhost:8000/v1.")]
+TtsExtra = Annotated[str | None, Option(help="A JSON object of further fields for each request.")]
+TtsTimeout = Annotated[float, Option(min=0.1, max=86400, help="Seconds to wait for one item.")]
+
+
+@dataclass(frozen=True)
+class Reading:
+    "How an input table is read."
+
+    encoding: Encoding = "utf-8-sig"
+    column: Annotated[list[str] | None, Option(help="OURS=YOURS, such as text=clean_text. May be repeated.")] = None
+
+    @property
+    def columns(self) -> dict[str, str]:
+        pairs = [[name.strip() for name in item.split("=", 1)] for item in self.column or ()]
+        if wrong := [pair for pair in pairs if len(pair) != 2 or not all(pair)]:
+            raise InputError(f"--column is {'='.join(wrong[0])!r}. Give OURS=YOURS, such as text=clean_text.")
+        return dict(pairs)
+
+
+@dataclass(frozen=True)
+class CorpusReading(Reading):
+    "How a manifest is read."
+
+    audio_root: Annotated[Path | None, Option(help="Where its audio paths start. Default: beside it.")] = None
 
 # %% ../../nbs/app/options.ipynb #43304232
 def listed(text: str) -> list[str]:

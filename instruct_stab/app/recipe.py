@@ -12,7 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..audio.perturbations import PAPER_PERTURBATIONS, REFERENCE, Perturbation, default_headroom_db
-from ..audio.render import AUDIO_FOLDER, SOURCES_FILE, RenderedClip, Rendering, common_rate, render_clips
+from instruct_stab.audio.render import (
+    AUDIO_FOLDER,
+    SOURCES_FILE,
+    RenderedClip,
+    Rendering,
+    common_rate,
+    expect_disk,
+    render_clips,
+)
 from ..corpus.annotation import Annotation, with_measured_labels
 from ..corpus.manifest import Corpus, Source, as_corpus
 from ..corpus.records import FORMAT_VERSION, Clip, Example, InputError, Reject, keyed_random
@@ -175,6 +183,9 @@ def run_recipe(
         raise InputError(f"{corpus.manifest} names no speakers. Add a `speaker` column, or split by clip.")
     if recipe.split_by == "speaker" and has_own_split(corpus.clips):
         raise InputError(f"{corpus.manifest} has its own split. Remove its `split` column, or leave out --split-by.")
+    plain = sum(recipe.instructions_per_clip if clip.attributes else 1 for clip in corpus.clips) / len(corpus.clips)
+    variants = min(plain * recipe.perturbed_share / (1 - recipe.perturbed_share), len(recipe.perturbations))
+    expect_disk(corpus.clips, out, rate, plain + variants, 0 if lazy else 1 + variants)
     names = (*_INDEX_FILES, AUDIO_FOLDER, SOURCES_FILE, *[_LEVELS_FILE] * bool(annotation))
     with claim_folder(out, "run", names, corpus.files()):
         seeds = distinct_seeds(corpus.clips, recipe.language)

@@ -44,12 +44,25 @@ def finish(rejects: Sequence[object], listed_in: Path | None = None, heading: st
         raise typer.Exit(3)
 
 
-def read_manifest(manifest: Path, labels: str | None, encoding: str, check_audio: bool = True) -> "Corpus":
+def read_manifest(
+    manifest: Path,
+    labels: str | None,
+    reading: options.CorpusReading,
+    check_audio: bool = True,
+    recordings: bool = False,
+) -> "Corpus":
     "Read a manifest and say what was made of it, before any work starts."
     from instruct_stab.corpus.manifest import read_corpus
 
-    corpus = read_corpus(manifest, None if labels is None else options.listed(labels), encoding, check_audio)
+    named, how = None if labels is None else options.listed(labels), (reading.encoding, check_audio)
+    corpus = read_corpus(
+        manifest, named, *how, columns=reading.columns, audio_root=reading.audio_root, recordings=recordings
+    )
     say(f"{manifest}: {len(corpus.clips):,} usable rows, {len(corpus.rejects):,} unusable.")
+    if corpus.audio_root not in (manifest, manifest.parent, reading.audio_root):
+        say(f"Its audio paths start at {corpus.audio_root}.")
+    if named == []:
+        return corpus
     say(f"Label columns: {', '.join(corpus.label_columns) or 'none'}.")
     if corpus.ignored_columns:
         ignored = ", ".join(f"{column} ({reason})" for column, reason in corpus.ignored_columns.items())

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['LOWEST_RATE', 'HIGHEST_RATE', 'SHORTEST_SECONDS', 'MOST_SAMPLES', 'SILENT_DB', 'AudioError', 'check_length',
-           'probe_audio', 'level_db', 'read_audio', 'write_wav', 'encode_wav', 'wav_bytes']
+           'as_verdict', 'probe_audio', 'level_db', 'read_audio', 'write_wav', 'encode_wav', 'wav_bytes']
 
 # %% ../../nbs/lib/audio/files.ipynb #7dec51b5
 import errno
@@ -85,9 +85,9 @@ def _part(file: soundfile.SoundFile, span: Span) -> _Part:
 def _opened(path: Path, any_length: bool = False) -> Iterator[_Part]:
     span = span_of(path)
     if path.name.endswith("|") or re.search(r"\.ark:\d+$", path.name):
-        cause = "a shell pipeline, which is never run" if path.name.endswith("|") else "an entry of a Kaldi archive"
+        form = "a shell pipeline, which is never run" if path.name.endswith("|") else "an entry of a Kaldi archive"
         tools = "ESPnet's format_wav_scp.sh or Lhotse's `CutSet.save_audios`"
-        raise AudioError("shell pipeline", f"its audio is {cause}; write it to a file with {tools}, and list that")
+        raise AudioError("shell pipeline", f"its audio is {form}; write it to a file with {tools}, and list that")
     try:
         if not span.file.is_file():
             raise AudioError("missing audio", f"there is no file {span.file}; paths start at the manifest's folder")
@@ -107,6 +107,14 @@ def _opened(path: Path, any_length: bool = False) -> Iterator[_Part]:
         cause = error.strerror if isinstance(error, OSError) else error.error_string.rstrip(".")
         remedy = "replace it with a readable WAV, FLAC, MP3 or Ogg file"
         raise AudioError("corrupt audio", f"{path.name} cannot be decoded ({cause}); {remedy}") from error
+
+
+def as_verdict(error: AudioError) -> AudioError:
+    "A worker's error, to be returned as a fault of its clip. A file that was there before and is not now is none."
+    if error.kind == "missing audio":
+        remedy = "Put it back, or on a cluster make sure that every worker sees it at that path"
+        raise InputError(f"A file went missing during the work: {str(error).split(';')[0]}. {remedy}.") from None
+    return AudioError(error.kind, str(error))  # without the traceback, which holds the samples
 
 
 def probe_audio(path: Path, any_length: bool = False) -> tuple[int, float]:

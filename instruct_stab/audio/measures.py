@@ -10,14 +10,14 @@ __all__ = ['MEASURING_RATE', 'LONGEST_PAUSE_SECONDS', 'METHOD_VERSION', 'count_s
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .files import AudioError, read_audio
+from .files import AudioError, as_verdict, read_audio
 from .kernels import Samples
 from .tracking import track_periods
 from ..corpus.cache import cache_key, file_sha256, remembered
@@ -95,17 +95,22 @@ def measure(samples: Samples, sample_rate: int) -> Measures:
     )
     return Measures(pitch_hz, float(frames * hop / sample_rate), 10 * math.log10(powers[speech].sum() / frames + 1e-20))
 
-# %% ../../nbs/lib/audio/measures.ipynb #7efda967
+# %% ../../nbs/lib/audio/measures.ipynb #4b77dd48
+def _measure_file(path: Path) -> Measures | AudioError:
+    try:
+        return measure(read_audio(path, MEASURING_RATE), MEASURING_RATE)
+    except AudioError as error:
+        return as_verdict(error)
+
+
 def measure_files(
     paths: Sequence[Path], cache: Path | None = None, jobs: int | None = None
 ) -> list[Measures | InputError]:
     "The measures of each file, or why it has none. Audio that was measured before is not decoded."
 
-    def measured(index: int) -> tuple[int, Measures | InputError]:
-        try:
-            return index, measure(read_audio(paths[index], MEASURING_RATE), MEASURING_RATE)
-        except AudioError as error:
-            return index, AudioError(error.kind, str(error))  # without the traceback, which holds the samples
+    def measured(due: list[int]) -> Iterator[tuple[int, Measures | InputError]]:
+        files = [paths[index].absolute() for index in due]
+        return zip(due, parallel_map(_measure_file, files, jobs, "Measuring", portable=True), strict=True)
 
     keys = list(parallel_map(lambda path: cache_key(METHOD_VERSION, file_sha256(path)), paths, jobs, "Checking"))
-    return remembered(cache, "measures", Measures, keys, lambda due: parallel_map(measured, due, jobs, "Measuring"))
+    return remembered(cache, "measures", Measures, keys, measured)

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['default_cache', 'cache_key', 'file_sha256', 'Cache', 'open_cache', 'remembered']
 
-# %% ../../nbs/lib/corpus/cache.ipynb #416b6e53
+# %% ../../nbs/lib/corpus/cache.ipynb #6315d44c
 import hashlib
 import os
 import sqlite3
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
@@ -47,6 +48,11 @@ def file_sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _check(record: bytes) -> bytes:
+    "Damage can leave a record readable and wrong."
+    return b"%08x" % zlib.crc32(record)
+
+
 class Cache(Generic[Record]):
     "Records by key, in an open database."
 
@@ -56,13 +62,15 @@ class Cache(Generic[Record]):
     def get(self, key: str) -> Record | None:
         "The stored record; None if it is absent or damaged."
         for (stored,) in self._database.execute(f"SELECT CAST(reply AS BLOB) FROM {self._kind} WHERE key = ?", (key,)):
+            record, _, check = (stored or b"").partition(b"\n")  # rows of the first releases have no check
             with suppress(InputError):
-                return decode_record(stored, self._type, "the cache")
+                return decode_record(record, self._type, "the cache") if check in (b"", _check(record)) else None
         return None
 
     def put(self, key: str, record: Record) -> None:
         "Store a record at once."
-        self._database.execute(f"INSERT OR REPLACE INTO {self._kind} VALUES (?, ?)", (key, msgspec.json.encode(record)))
+        stored = (encoded := msgspec.json.encode(record)) + b"\n" + _check(encoded)
+        self._database.execute(f"INSERT OR REPLACE INTO {self._kind} VALUES (?, ?)", (key, stored))
 
 
 @contextmanager
@@ -77,7 +85,9 @@ def open_cache(folder: Path | None, kind: str, record_type: type[Record]) -> Ite
             database.execute(f"CREATE TABLE IF NOT EXISTS {kind} (key TEXT PRIMARY KEY, reply BLOB) WITHOUT ROWID")
             yield Cache(database, kind, record_type)
     except sqlite3.Error as error:
-        raise InputError(f"The cache {path} cannot be used ({error}). Repair it, or give another --cache.") from None
+        raise InputError(
+            f"The cache {path} cannot be used ({error}). Free some disk space; if it is damaged, move it away."
+        ) from None
 
 # %% ../../nbs/lib/corpus/cache.ipynb #5cc75ba6
 def remembered(

@@ -18,7 +18,8 @@ from ..tables.cells import Table, column_key
 FIELDS = {
     "audio": "audio_path audio_filepath audio_file wav wav_path wav_file wav_filename path "
     "file_name filename filepath file_path file 音频 音频路径 音频文件 路径 文件名",
-    "text": "transcript transcription sentence normalized_text text_normalized raw_text text_original txt 文本 文字 转写",
+    "text": "transcript transcription sentence normalized_text text_normalized raw_text text_original txt "
+    "文本 文字 转写",
     "id": "utt_id utterance_id utt clip_id 编号",
     "speaker": "speaker_id spk spkr spk_id speaker_name client_id 说话人",
     "language": "lang locale 语言 语种",

@@ -52,17 +52,22 @@ def _seconds(cells: Mapping[str, str], column: str) -> float | None:
     return seconds
 
 
-def segment_reader(table: Table) -> Callable[[Path, Mapping[str, str]], Path]:
+def segment_reader(table: Table, manifest: Path) -> Callable[[Path, Mapping[str, str]], Path]:
     "A function from a row's file and cells to the path of its audio."
     start = next((name for name in _STARTS if name in table.columns), "")
     end = next((name for name in _ENDS if name in table.columns), "")
     parts = {(cells.get("audio"), cells.get(start)) for _, cells in table.rows} if start else set()
     is_shared = len(parts) > len({audio for audio, _ in parts})
-    if {"segment_start", "segment_channel"} & {*table.columns} or not (is_shared or start == "offset"):
+    is_nemo = start == "offset" and "duration" in table.columns and ".json" in manifest.name
+    if {"segment_start", "segment_channel"} & {*table.columns} or not (is_shared or is_nemo):
         start, end = "segment_start", "segment_end"
 
     def segment(audio: Path, cells: Mapping[str, str]) -> Path:
-        if not (start in cells or "segment_channel" in cells) or audio.name.endswith("|"):
+        if (
+            not (start in cells or "segment_channel" in cells)
+            or audio.name.endswith("|")
+            or span_of(audio).file != audio
+        ):
             return audio
         first, last = max(_seconds(cells, start) or 0, 0), _seconds(cells, end)
         if last is None and start != "segment_start" and (duration := _seconds(cells, "duration")):

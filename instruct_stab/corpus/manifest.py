@@ -121,7 +121,7 @@ def read_corpus(
     """
     wanted = Wanted(("audio",) if recordings else ("audio", "text"), ALIASES, columns or {})
     manifest, table = read_layout(manifest, wanted, encoding, unpack=check_audio)
-    chosen, segment = choose_labels(table, labels), segment_reader(table)
+    chosen, segment = choose_labels(table, labels), segment_reader(table, manifest)
     paths = [cells.get("audio", "").replace("\\", "/") for _, cells in table.rows]
     folder = Path(audio_root) if audio_root else audio_folder(manifest, paths)
     found = Corpus(

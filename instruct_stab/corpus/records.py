@@ -49,6 +49,8 @@ class Reject:
     format_version: int = FORMAT_VERSION
 
     def __str__(self) -> str:
+        if not self.file:
+            return f"{self.id}: {self.reason}"
         return f"{self.file}, row {self.row}" + (f" (id {self.id})" if self.id else "") + f": {self.reason}"
 
 # %% ../../nbs/lib/corpus/records.ipynb #e999003f

@@ -22,6 +22,7 @@ from ..corpus.records import FORMAT_VERSION, InputError, Reject
 from ..corpus.store import folder_owner, relative_path
 from ..tables.cells import Wanted
 from ..tables.files import read_table
+from ..tts.cloners import tts_name
 
 # %% ../../nbs/lib/prompts/outcomes.ipynb #6c78cd5c
 OUTCOMES_FILE = "outcomes.jsonl"
@@ -150,7 +151,8 @@ def read_outcomes(
     if not path.exists() and folder_owner(path.parent) == "label-prompts":
         raise InputError(f"`label-prompts` did not finish in {path.parent}. Run it again; it will resume.")
     table = read_table(path, Wanted(("recording", "audio", "wer"), _ALIASES, columns or {}), encoding)
-    if len(names := {cells["tts"] for _, cells in table.rows if "tts" in cells} | ({tts} if tts else set())) != 1:
+    typed = {cells.get("tts") for _, cells in table.rows} | {tts}
+    if len(names := {tts_name(name) for name in typed if name}) != 1:
         found = f"is of several TTS systems ({', '.join(sorted(names))})" if names else "does not name its TTS"
         raise InputError(
             f"{path} {found}. A selector is for one: " + ("split the table." if names else "give --model.")

@@ -24,8 +24,9 @@ _RATE, _PIECE_FRAMES, _LEVEL_DB = 16000, 160, -26
 
 def _ge2e() -> Callable[[Samples], Samples]:
     require("outcomes", "The speaker encoder")
-    import librosa
     import torch
+    from librosa import stft
+    from librosa.filters import mel
 
     network = torch.nn.ModuleDict(
         {"lstm": torch.nn.LSTM(40, 256, 3, batch_first=True), "linear": torch.nn.Linear(256, 256)}
@@ -33,10 +34,10 @@ def _ge2e() -> Callable[[Samples], Samples]:
     weights = str(distribution("Resemblyzer").locate_file("resemblyzer/pretrained.pt"))
     state = torch.load(weights, "cpu", weights_only=True)["model_state"]
     network.load_state_dict({name: state[name] for name in network.state_dict()})
-    bands = librosa.filters.mel(sr=_RATE, n_fft=400, n_mels=40)
+    bands = mel(sr=_RATE, n_fft=400, n_mels=40)
 
     def embed(samples: Samples) -> Samples:
-        frames = (bands @ np.abs(librosa.stft(samples, n_fft=400, hop_length=160)) ** 2).T
+        frames = (bands @ np.abs(stft(samples, n_fft=400, hop_length=160)) ** 2).T
         # It was trained on 1.6 s pieces without long pauses.
         near = np.convolve(frames.sum(1), np.ones(20), "full")[10 : 10 + len(frames)]
         frames = frames[near >= near.max() / 3000]

@@ -34,13 +34,22 @@ _opening = threading.Lock()
 
 def _system_and_model(name: str) -> tuple[str, str]:
     system, _, model = name.partition(":")
-    if (system := system.casefold()) in _USUAL_MODELS:
+    if (system := system.strip().casefold()) in _USUAL_MODELS:
         return system, model or _USUAL_MODELS[system]
     if any(Path(name).glob("cosyvoice[23].yaml")) or re.search(r"CosyVoice[23]", name):
         return "cosyvoice", name
     if "Qwen3-TTS" in name or name.startswith("F5TTS"):
         return "qwen3-tts" if "Qwen3-TTS" in name else "f5-tts", name
-    return system if system in CONVERSIONS else "", ""
+    return system if system in CONVERSIONS and not model else "", ""
+
+
+def _downloaded(name: str) -> str:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return snapshot_download(name)
+    except (OSError, ValueError) as error:
+        raise InputError(f"There is no folder {name}, and the hub gives no such model. Check --model.") from error
 
 
 def tts_name(name: str) -> str:
@@ -82,6 +91,8 @@ class Tts:
             raise InputError(f"--model {self.model} is no TTS that clones voices. Give one of {known}, or --tts-url.")
         if system in CONVERSIONS:
             return EmbeddedCloner(system)
+        if system == "cosyvoice" and not Path(model).is_dir():
+            model = _downloaded(model)
         return Worker(system, model, self.python, self.checkout, self.timeout_seconds)
 
     @contextmanager

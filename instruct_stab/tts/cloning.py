@@ -67,7 +67,7 @@ def _analyse(samples: Samples, layer: int | None) -> _Frames:
     spectrum = librosa.stft(samples, n_fft=_WINDOW, hop_length=_HOP).T
     cepstra = np.fft.irfft(np.log(np.abs(spectrum) + 1e-4))
     cepstra[:, _CEPSTRA : 1 - _CEPSTRA] = 0
-    envelope, is_loud = np.fft.rfft(cepstra).real, cepstra[:, 0] >= np.median(cepstra[:, 0])
+    envelope, is_loud = np.fft.rfft(cepstra).real.astype(np.float32), cepstra[:, 0] >= np.median(cepstra[:, 0])
     if layer is None:
         keys = cepstra[:, :13] - cepstra[is_loud, :13].mean(0)
     else:

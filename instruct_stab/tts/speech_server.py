@@ -56,7 +56,7 @@ class SpeechServer:
         return replace(self._endpoint, extra=extra).identity
 
     def _body(self, item: Item, seed: int) -> dict[str, Any]:
-        body = {"model": self._endpoint.model, "input": item.text, "response_format": "wav"}
+        body: dict[str, Any] = {"model": self._endpoint.model, "input": item.text, "response_format": "wav"}
         body |= {"instructions": item.instruction} if item.instruction else {}
         if isinstance(item.voice, Path):
             rate = probe_audio(item.voice)[0]

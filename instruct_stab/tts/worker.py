@@ -27,6 +27,7 @@ from ..drift.wording import PACKAGE_DATA
 from ..training.cosyvoice2 import CosyVoice2
 from .cosyvoice import LONGEST_SECONDS, LOWEST_RATE, control_fault, text_columns
 from .items import Item
+from .model_settings import check_settings
 
 # %% ../../nbs/lib/tts/worker.ipynb #9872511f
 _SCRIPT = PACKAGE_DATA.parent / "workers/tts.py"
@@ -87,6 +88,8 @@ class Worker:
     def start(self) -> "subprocess.Popen[bytes]":
         "The worker, with its model loaded."
         if self._process is None:
+            if self._title == "CosyVoice":
+                check_settings(Path(self._model))
             with self._log.open("wb") as log:
                 process = subprocess.Popen(self._words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
             self._process = process

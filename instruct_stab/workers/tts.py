@@ -33,7 +33,7 @@ def _cosyvoice(folder: str) -> Speak:
 
     if tuple(map(int, transformers.__version__.split(".")[:2])) >= _FIRST_GARBLING:
         raise RuntimeError(f"it has transformers {transformers.__version__}, with which CosyVoice garbles speech")
-    is_third = Path(folder, "cosyvoice3.yaml").exists() or "CosyVoice3" in Path(folder).name
+    is_third = Path(folder, "cosyvoice3.yaml").exists()
     model = cosyvoice.CosyVoice3(folder) if is_third else cosyvoice.CosyVoice2(folder)
 
     def speak(request: Request) -> tuple[Any, int]:
