@@ -6,12 +6,14 @@ from itertools import product
 import pandas as pd
 
 from instruct_stab.app.experiment import STUDIED_ARMS, UNTUNED, Experiment
+from instruct_stab.audio.files import encode_wav, read_audio
 from instruct_stab.corpus.records import InputError
-from instruct_stab.corpus.store import write_jsonl
+from instruct_stab.corpus.store import read_jsonl, write_jsonl
 from instruct_stab.evaluate import Scoring, score_items
+from instruct_stab.report.page import data_url
 from instruct_stab.scoring.acoustic import AcousticJudge
 from instruct_stab.scoring.recognition import Recogniser
-from instruct_stab.scoring.scores import METRICS, Run
+from instruct_stab.scoring.scores import METRICS, Run, Scored
 from instruct_stab.scoring.summaries import compare
 from instruct_stab.tts.items import TASKS
 
@@ -48,6 +50,19 @@ def _runs(experiment: Experiment, arm: str, recogniser: Recogniser) -> list[Run]
         write_jsonl(experiment.work / "speech" / name / "scored.jsonl", rows)
         runs.append(rows)
     return runs
+
+
+def speech_samples(experiment: Experiment, count: int = 4) -> pd.DataFrame:
+    "Some clips of each of `HEARD_ARMS` as MP3, with their verdicts. `score_arms` has made and judged them."
+    samples = []
+    for arm in HEARD_ARMS:
+        folder = experiment.work / "speech" / f"{arm}-0-0"
+        rows = [row for _, row in read_jsonl(folder / "scored.jsonl", Scored) if row.task == "DSD"]
+        for row in (row for row in rows[:: -(-len(rows) // count)] if not row.fault):
+            audio = encode_wav(read_audio(folder / row.audio, 22050)[: 22050 * 30], 22050, "MP3")
+            shown = {name: getattr(row, name) for name in ("id", "instruction", "text", "outcome")}
+            samples.append(shown | {"system": arm, "audio": data_url(audio, "audio/mpeg")})
+    return pd.DataFrame(samples)
 
 
 def score_arms(experiment: Experiment, recogniser: Recogniser) -> pd.DataFrame:

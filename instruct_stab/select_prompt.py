@@ -60,7 +60,7 @@ def train_selector(
         raise InputError("No recording has two prompts that differ in `wer`, so there is nothing to learn. Label more.")
     features, merits = recording_features(kind, list(map(list, contests)), cache), [SIGNS * m for m in means]
     speakers, gains = [next(iter(prompts)).speaker for prompts in contests], dict[int, float]()
-    measures = [name for name, is_known in zip(MEASURES, (~np.isnan(np.vstack(means))).any(0), strict=True) if is_known]
+    measures = [name for name, values in zip(MEASURES, np.vstack(means).T, strict=True) if not np.isnan(values).all()]
     is_testable = len(set(speakers)) >= FOLDS
     for held_out, weights in (
         held_out_rankers(features, merits, speakers, FEW_FEATURES[kind], seed) if is_testable else ()
@@ -185,7 +185,7 @@ def pick_prompt(
     `tts` is the system that it is for. The `top` candidates are transcribed and, given a `probe`, synthesised from.
     """
     require("prompts", "Picking a prompt")
-    recording, out, chosen = Path(recording), Path(out), choose_selector(selector, tts and tts.name, transfer)
+    recording, out, chosen = Path(recording), Path(out), choose_selector(selector, tts.name if tts else None, transfer)
     if probe and not tts:
         raise InputError("--probe synthesises test sentences. Name the TTS to do that with --model.")
     _claim_prompt(out, recording)
@@ -193,8 +193,10 @@ def pick_prompt(
     ranking = rank_recording(recording, chosen, windows, quality_weight, language)
     ranking = _with_transcripts(recording, ranking, top or (19 if probe else 5), recogniser, language)
     text, rate = ranking[0].text or "", max(probe_audio(recording, any_length=True)[0], 16000)
-    how = (RULES[chosen], None) if isinstance(chosen, str) else (str(chosen.lineage), chosen.lineage.tts)
-    picked = Picked(recording.name, text, language_code(language, text), *how, ranking)
+    chosen_by, trained_for = (
+        (RULES[chosen], None) if isinstance(chosen, str) else (str(chosen.lineage), chosen.lineage.tts)
+    )
+    picked = Picked(recording.name, text, language_code(language, text), chosen_by, trained_for, ranking)
     if probe and tts:
         picked = _probed(picked, recording, out.with_suffix(".probe"), rate, tts, probe)
     write_json(ranking_path(out), picked)  # first, since it marks the others as ours

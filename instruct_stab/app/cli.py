@@ -18,7 +18,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from . import model_commands, options, prompt_commands
+from . import model_commands, options, people_commands, prompt_commands
 from .models import Calls, GeneratorOptions, VerifierOptions, clustered, grouped, warn_of_family
 from instruct_stab.app.terminal import (
     accounted,
@@ -255,9 +255,12 @@ def annotate(
     finish(result.rejects)
 
 
-for _command in (model_commands.train, model_commands.speak, model_commands.evaluate):
-    app.command()(_command)
-for _command in (prompt_commands.pick_prompt, prompt_commands.label_prompts, prompt_commands.train_selector):
+for _command in (
+    *(model_commands.train, model_commands.speak, model_commands.evaluate),
+    *(prompt_commands.pick_prompt, prompt_commands.label_prompts, prompt_commands.train_selector),
+    *(people_commands.listening_test, people_commands.merge_ratings),
+    *(people_commands.review_sample, people_commands.review_labels),
+):
     app.command()(_command)
 
 # %% ../../nbs/app/cli.ipynb #2fe2f497
@@ -301,7 +304,7 @@ def reproduce(
     dry_run: Annotated[bool, Option("--dry-run", help="Check keys, models and disk, and print the cost.")] = False,
 ) -> None:
     "Execute the study notebooks of a checkout."
-    from instruct_stab.app.reproduce import check_profile, reproduce_notebooks
+    from instruct_stab.app.reproduce import check_profile, reproduce_notebooks, write_studies_report
 
     if dry_run:
         faults = 0
@@ -310,7 +313,8 @@ def reproduce(
             faults += finding.is_fault
         raise typer.Exit(int(faults > 0))
     for executed in reproduce_notebooks(profile, notebooks or (), parameter or ()):
-        say(f"Wrote {executed}")
+        say(f"Wrote {executed} and its HTML.")
+    say(f"Report: {write_studies_report(profile)}")
 
 # %% ../../nbs/app/cli.ipynb #a341ee93
 def main() -> None:

@@ -33,7 +33,7 @@ from ..drift.seeds import Candidate, Dropped, clip_seed, distinct_seeds
 from ..drift.wording import Language
 from ..filtering import Filter
 from ..perturb import variant_examples
-from ..report.page import write_page
+from ..report.page import Listed, searchable, write_page
 from ..report.tally import Tally
 from ..rewrite import Rewrites, Rewriting, rewrite_seeds, served
 
@@ -218,7 +218,13 @@ def run_recipe(
             headroom_db=done.headroom_db,
             rejected=dict(Counter(reject.kind for reject in done.rejects)),
         )
-        shown = {"labels": _label_table(clips, generator.grammar), "rejects": done.rejects, "dropped": rewrites.dropped}
+        listed = [Listed(c.attributes, c.instruction, "kept") for c in rewrites.candidates]
+        listed += [Listed(d.attributes, d.instruction, d.kind, d.reason) for d in rewrites.dropped]
+        shown = {
+            "labels": _label_table(clips, generator.grammar),
+            "rejects": done.rejects,
+            "instructions": searchable(listed),
+        }
         write_page(out / "report.html", "run.html", summary=summary, tallies=tallies, lazy=lazy, **shown)
         write_json(out / "summary.json", summary)
     return TrainingSet(summary, done.rejects, rewrites.dropped, done.reused)

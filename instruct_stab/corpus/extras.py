@@ -26,4 +26,4 @@ _MODULES = {
 def require(extra: str, feature: str) -> None:
     "Make sure that the packages of `extra` are there."
     if absent := [module for module in _MODULES[extra] if find_spec(module) is None]:
-        raise InputError(f'{feature} needs {absent[0]}. In the checkout, run: pip install ".[{extra}]"')
+        raise InputError(f'{feature} needs {absent[0]}. Run: pip install "instruct_stab[{extra}]"')

@@ -19,6 +19,7 @@ from typing import Any
 import msgspec
 
 from ..corpus.records import InputError, Reject
+from ..corpus.store import as_typed
 from .cells import MOST_TITLE_ROWS, Table, Wanted, from_grid
 
 # %% ../../nbs/lib/tables/text.ipynb #9242f642
@@ -86,7 +87,10 @@ def read_delimited(path: Path, text: str, wanted: Wanted) -> Table:
     lines = list(io.StringIO(text, newline=""))
     index, separator, columns = _find_header(path, lines, wanted)
     rows = _records(lines, index, separator, len(columns))
-    return from_grid(path.name, columns, next(rows)[1], rows, f"put quotes around text that holds {separator!r}")
+    header = next(rows)[1]
+    if "format_version" in columns:  # we wrote it
+        rows = ((row, list(map(as_typed, cells))) for row, cells in rows)
+    return from_grid(path.name, columns, header, rows, f"put quotes around text that holds {separator!r}")
 
 # %% ../../nbs/lib/tables/text.ipynb #ed19792f
 def json_records(path: Path, text: str, rejects: list[Reject]) -> Iterator[tuple[int, dict[str, Any]]]:
