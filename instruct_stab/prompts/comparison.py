@@ -37,9 +37,9 @@ def _compared(frames: Sequence[Samples]) -> Samples:
     return np.array(rows, np.float32)
 
 
-def audio_features(clips: Sequence[Samples], padded: bool = False) -> Samples:
+def audio_features(clips: Sequence[Samples]) -> Samples:
     "By candidate of one recording, at 16 kHz: `COMPARISONS` few features, and then the mean states."
-    states = [encode(samples, padded=padded)[list(_LAYERS)] for samples in clips]
+    states = [encode(samples)[list(_LAYERS)] for samples in clips]
     lengths = np.log([[len(samples) / RATE] for samples in clips], dtype=np.float32)
     compared = [_compared([of_one[layer] for of_one in states]) for layer in range(len(_LAYERS))]
     return np.hstack([lengths, *compared, np.stack([of_one.mean(1).ravel() for of_one in states])])

@@ -18,7 +18,8 @@ from ..audio.kernels import Samples
 Weights = dict[str, Samples]
 ENSEMBLE, _HIDDEN = 5, 16
 _STEPS, _LEARNING_RATE, _BATCH_RECORDINGS = 120, 0.03, 64
-_PRIORS = {"direct": 0.5, "hidden": 0.5, "head": 0.5, "wide": 0.5}  # the weight of each squared norm, for one recording
+_SHARPNESS = 0.3  # a prompt's mean is noisy, so the lucky best of a list must not take all the weight
+_PRIORS = {"direct": 0.1, "hidden": 2, "head": 2, "wide": 0.5}  # the weight of each squared norm, for one recording
 
 
 def _scores(weights: dict[str, Any], features: Any, tanh: Any) -> Any:
@@ -54,7 +55,7 @@ def fit_ranker(
     # One scale for all recordings: where every prompt does alike, there is little to learn.
     is_known, targets = ~targets.isnan(), targets - targets.nanmean(1, keepdim=True)
     targets = (targets / ((targets**2).nanmean((0, 1)).sqrt() + 1e-9)).nan_to_num().clamp(-3, 3)
-    wanted = targets.masked_fill(~is_known, -1e9).softmax(1) * is_known
+    wanted = (_SHARPNESS * targets).masked_fill(~is_known, -1e9).softmax(1) * is_known
     random, heads = torch.Generator().manual_seed(seed), targets.shape[2]
     shapes = {
         "direct": (narrow, heads),
