@@ -32,7 +32,7 @@ def survives_kills(words: Sequence[object], folder: Path, kills: int, seed: int 
 
     After each kill, every file must be absent or final. After every second kill, the command is left to finish.
     """
-    draw, command, faults = random.Random(seed), [PROGRAM, *map(str, words)], list[str]()
+    draw, command, faults = random.Random(seed), list(map(str, (PROGRAM, *words))), list[str]()
 
     def clear() -> None:
         for name in ("out", "cache"):
@@ -57,7 +57,9 @@ def survives_kills(words: Sequence[object], folder: Path, kills: int, seed: int 
         else:
             killed += 1
             found = _files(folder / "out").items()
-            faults += [f"kill {killed} left a wrong {name}" for name, digest in found if whole.get(name, digest) != digest]
+            faults += [
+                f"kill {killed} left a wrong {name}" for name, digest in found if whole.get(name, digest) != digest
+            ]
             if killed % 2 and killed < kills:
                 continue
         if (resumed := finish()) != whole:
@@ -70,12 +72,20 @@ def main(corpora: Path) -> None:
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         clips = real_corpus("librispeech", corpora.resolve(), folder).clips
-        rows = [{"audio": c.audio, "text": c.text, "speaker": c.speaker, "age": 20 + n % 60} | c.attributes for n, c in enumerate(clips)]
+        rows = [
+            {"audio": c.audio, "text": c.text, "speaker": c.speaker, "age": 20 + n % 60} | c.attributes
+            for n, c in enumerate(clips)
+        ]
         write_csv(folder / "all.csv", rows), write_csv(folder / "few.csv", rows[:8])
-        write_csv(folder / "items.csv", [{"text": c.text[:60], "instruction": "Slowly.", "audio": c.audio} for c in clips[:20]])
-        subprocess.run([PROGRAM, "run", "all.csv", "--out", "set", "--lazy"], cwd=folder, capture_output=True, check=True)
+        write_csv(
+            folder / "items.csv",
+            [{"text": c.text[:60], "instruction": "Slowly.", "audio": c.audio} for c in clips[:20]],
+        )
+        subprocess.run(
+            [PROGRAM, "run", "all.csv", "--out", "set", "--lazy"], cwd=folder, capture_output=True, check=True
+        )
         out, cache, tiny = ["--out", "out"], ["--cache", "cache"], ["--recogniser", "openai/whisper-tiny"]
-        for kills, words in [
+        commands: list[tuple[int, list[object]]] = [
             (10, ["run", "all.csv", *out]),
             (10, ["perturb", "all.csv", *out]),
             (6, ["annotate", "all.csv", "--out", "out/m.csv", *cache]),
@@ -86,7 +96,8 @@ def main(corpora: Path) -> None:
             (4, ["speak", "items.csv", "--model", "embedded", *out]),
             (2, ["evaluate", "items.csv", "--no-quality", *tiny, *out, *cache]),
             (4, ["label-prompts", "few.csv", "--model", "embedded", "--seeds", 1, "--budget", 0.2, *tiny, *out]),
-        ]:
+        ]
+        for kills, words in commands:
             print(f"{words[0]}, {kills} kills:", survives_kills(words, folder, kills) or "no fault", flush=True)
 
 

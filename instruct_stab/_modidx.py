@@ -1104,6 +1104,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'instruct_stab/perturb.py')},
             'instruct_stab.prompts.activity': { 'instruct_stab.prompts.activity.Activity': ( 'lib/prompts/activity.html#activity',
                                                                                              'instruct_stab/prompts/activity.py'),
+                                                'instruct_stab.prompts.activity.Activity.background_db': ( 'lib/prompts/activity.html#activity.background_db',
+                                                                                                           'instruct_stab/prompts/activity.py'),
                                                 'instruct_stab.prompts.activity.Activity.is_speech': ( 'lib/prompts/activity.html#activity.is_speech',
                                                                                                        'instruct_stab/prompts/activity.py'),
                                                 'instruct_stab.prompts.activity.Activity.pauses': ( 'lib/prompts/activity.html#activity.pauses',

@@ -19,11 +19,21 @@ def cluster(tmp_path_factory):
     from distributed import Client
 
     folder = tmp_path_factory.mktemp("cluster")
-    shared = ["--scheduler-file", folder / "scheduler.json", "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    shared = [
+        "--scheduler-file",
+        folder / "scheduler.json",
+        "--host",
+        "127.0.0.1",
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+    ]
     with ExitStack() as stack:
 
         def start(*words):
-            process = stack.enter_context(subprocess.Popen([DASK, *words, *shared], cwd=folder, stderr=subprocess.DEVNULL))
+            process = stack.enter_context(
+                subprocess.Popen([DASK, *words, *shared], cwd=folder, stderr=subprocess.DEVNULL)
+            )
             stack.callback(process.kill)
             return process
 
@@ -55,23 +65,43 @@ def test_a_worker_dies_midway(tmp_path, cluster):
 def test_the_other_commands_give_the_same_output(tmp_path, cluster, speech):
     client, _ = cluster
     clips = sorted(speech.parent.glob("audio/john-*"))
-    (tmp_path / "items.csv").write_text("text,instruction,audio\n" + "".join(f"Hello.,Slowly.,{p}\n" for p in clips[:2]))
+    (tmp_path / "items.csv").write_text(
+        "text,instruction,audio\n" + "".join(f"Hello.,Slowly.,{p}\n" for p in clips[:2])
+    )
     (tmp_path / "voice.csv").write_text("speaker,audio\n" + "".join(f"john,{path}\n" for path in clips[:5]))
     (tmp_path / "sentences.txt").write_text("The lamp is on the table.\n")
     tiny = ["--recogniser", "openai/whisper-tiny"]
     for words in (
         ["annotate", speech, "--out", "{}/annotated/m.csv", "--cache", "{}.cache"],
         ["evaluate", "items.csv", "--out", "{}/scores", "--cache", "{}.cache", *tiny],
-        ["label-prompts", "voice.csv", "--model", "embedded", "--out", "{}/outcomes", "--seeds", 1, "--windows", "paper", "--sentences", "sentences.txt", *tiny],
+        [
+            "label-prompts",
+            "voice.csv",
+            "--model",
+            "embedded",
+            "--out",
+            "{}/outcomes",
+            "--seeds",
+            1,
+            "--windows",
+            "paper",
+            "--sentences",
+            "sentences.txt",
+            *tiny,
+        ],
     ):
         before = tasks_done(client)
         command(*(str(word).format("here") for word in words), cwd=tmp_path)
         command(*(str(word).format("there") for word in words), "--scheduler", client.scheduler.address, cwd=tmp_path)
         assert tasks_done(client) > before
-    here, there = ({n: c for n, c in contents(tmp_path / side).items() if ".sqlite" not in n} for side in ("here", "there"))
+    here, there = (
+        {n: c for n, c in contents(tmp_path / side).items() if ".sqlite" not in n} for side in ("here", "there")
+    )
     assert here == there
 
 
 def test_a_missing_scheduler_file(tmp_path):
-    said = command("perturb", corpus_of(tmp_path, [{}]), "--out", tmp_path / "o", "--scheduler", tmp_path / "s.json", code=1)
+    said = command(
+        "perturb", corpus_of(tmp_path, [{}]), "--out", tmp_path / "o", "--scheduler", tmp_path / "s.json", code=1
+    )
     assert "Start the scheduler" in said

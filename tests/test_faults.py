@@ -35,7 +35,9 @@ def test_writes_that_fail(tmp_path, manifest, most_bytes):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes)),
     )
     assert failed.returncode == 1 and "run the command again" in failed.stderr and "Traceback" not in failed.stderr
-    assert "did not finish" in command("export", tmp_path / "out", "--format", "lhotse", "--out", tmp_path / "x", code=1)
+    assert "did not finish" in command(
+        "export", tmp_path / "out", "--format", "lhotse", "--out", tmp_path / "x", code=1
+    )
     command("perturb", manifest, "--out", tmp_path / "out")
     assert contents(tmp_path / "out") == contents(tmp_path / "whole")
 
@@ -45,7 +47,8 @@ def test_a_set_that_cannot_fit_is_refused_early(tmp_path, manifest, monkeypatch,
         perturb_corpus(manifest, tmp_path / "whole")
     size = sum(map(len, contents(tmp_path / "whole").values()))
     assert float(caplog.records[0].args[0].split()[0]) * 1e6 == pytest.approx(size, rel=0.1)
-    monkeypatch.setattr(shutil, "disk_usage", lambda path, usage=shutil.disk_usage(tmp_path): usage._replace(free=3e6))
+    nearly_full = shutil.disk_usage(tmp_path)._replace(free=3e6)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: nearly_full)
     with pytest.raises(InputError, match="3.0 MB is free. Add --lazy"):
         run_recipe(manifest, tmp_path / "set")
     assert not (tmp_path / "set").exists() and perturb_corpus(manifest, tmp_path / "whole").reused == 40
@@ -70,7 +73,9 @@ def test_a_damaged_cache(tmp_path, manifest):
 
 def test_two_runs_on_one_folder(tmp_path, manifest):
     command("run", manifest, "--out", tmp_path / "whole")
-    both = [subprocess.Popen([PROGRAM, "run", manifest, "--out", tmp_path / "out"], stderr=subprocess.PIPE) for _ in "ab"]
+    both = [
+        subprocess.Popen([PROGRAM, "run", manifest, "--out", tmp_path / "out"], stderr=subprocess.PIPE) for _ in "ab"
+    ]
     ends = [(process.communicate()[1], process.returncode) for process in both]
     assert all(code == 0 or b"Another command" in said for said, code in ends)
     assert contents(tmp_path / "out") == contents(tmp_path / "whole")
@@ -89,7 +94,14 @@ def test_a_file_that_goes_missing_costs_no_finished_audio(tmp_path, manifest):
 @pytest.mark.parametrize("lazy", [(), ("--lazy",)])
 def test_a_moved_run_resumes_and_exports(tmp_path, lazy):
     manifest = corpus_of(tmp_path / "first", [{"emotion": "sad"}] * 60)
-    kill_when(lambda: len(list(tmp_path.glob("first/set/audio/*"))) > 5, "run", manifest, "--out", tmp_path / "first/set", *lazy)
+    kill_when(
+        lambda: len(list(tmp_path.glob("first/set/audio/*"))) > 5,
+        "run",
+        manifest,
+        "--out",
+        tmp_path / "first/set",
+        *lazy,
+    )
     second = (tmp_path / "first").rename(tmp_path / "second")
     assert "Reused" in command("run", second / "manifest.csv", "--out", second / "set", *lazy)
     third = second.rename(tmp_path / "third")

@@ -64,12 +64,16 @@ def test_a_data_frame(tmp_path, frame, monkeypatch):
 
 
 def test_any_column_can_be_mapped(tmp_path, frame):
-    frame.rename(columns={"audio": "take", "emotion": "label", "text": "clean"}).assign(text="x").to_csv(path := tmp_path / "m.csv")
+    frame.rename(columns={"audio": "take", "emotion": "label", "text": "clean"}).assign(text="x").to_csv(
+        path := tmp_path / "m.csv"
+    )
     assert "--column audio=NAME" in command("run", path, "--out", tmp_path / "set", code=1)
     mapped = ["--column", "audio=Take", "--column", "text=clean", "--column", "emotion=label"]
     assert "`lable`" in command("run", path, "--out", tmp_path / "set", *mapped, "--column", "age=lable", code=1)
     command("run", path, "--out", tmp_path / "set", *mapped, "--valid-share", 0, "--perturbed-share", 0)
-    assert {(r["text"], r["attributes"]["emotion"]) for r in rows_of(tmp_path / "set/train.jsonl")} == {(t, "happy") for t in TEXTS}
+    assert {(r["text"], r["attributes"]["emotion"]) for r in rows_of(tmp_path / "set/train.jsonl")} == {
+        (t, "happy") for t in TEXTS
+    }
 
 
 @pytest.mark.parametrize("form", ["memory", "disk", "parquet"])
@@ -116,7 +120,9 @@ def test_a_kaldi_folder_with_segments(tmp_path, frame):
     check(read_corpus(tmp_path / "labelled.csv", labels=()))
     command("run", folder, "--out", tmp_path / "set", "--lazy", "--valid-share", 0, "--perturbed-share", 0)
     command("export", tmp_path / "set", "--format", "lhotse", "--out", tmp_path / "cuts")
-    made = {round(measure(read_audio(c.audio, 16000), 16000).pitch_hz, -1) for c in read_corpus(tmp_path / "cuts").clips}
+    made = {
+        round(measure(read_audio(c.audio, 16000), 16000).pitch_hz, -1) for c in read_corpus(tmp_path / "cuts").clips
+    }
     assert made == set(PITCHES)
 
 
@@ -135,7 +141,10 @@ def test_lhotse(tmp_path, frame):
     soundfile.write(tmp_path / "call.wav", np.stack([talk[::-1], talk], 1), 16000)
     recordings = lhotse.RecordingSet([lhotse.Recording.from_file(tmp_path / "call.wav")])
     supervisions = lhotse.SupervisionSet(
-        [lhotse.SupervisionSegment(i, "call", n, 1, 1, TEXTS[n], custom={"emotion": "happy"}) for n, i in enumerate(IDS)]
+        [
+            lhotse.SupervisionSegment(i, "call", n, 1, 1, TEXTS[n], custom={"emotion": "happy"})
+            for n, i in enumerate(IDS)
+        ]
     )
     (folder := tmp_path / "manifests").mkdir()
     cuts = lhotse.CutSet.from_manifests(recordings, supervisions).trim_to_supervisions().to_eager()
@@ -149,7 +158,10 @@ def test_lhotse(tmp_path, frame):
 
 
 def test_times_mean_a_part_only_where_they_must(tmp_path, frame):
-    rows = [{"id": i, "audio_filepath": "talk.flac", "text": TEXTS[n], "offset": n, "duration": 1.0} for n, i in enumerate(IDS)]
+    rows = [
+        {"id": i, "audio_filepath": "talk.flac", "text": TEXTS[n], "offset": n, "duration": 1.0}
+        for n, i in enumerate(IDS)
+    ]
     check(read_corpus(write_rows(tmp_path / "nemo.json", rows)))
     frame.assign(start=[50, 60, 70], end=[51, 61, 71]).to_csv(path := tmp_path / "m.csv")
     check(read_corpus(path), emotion="happy")
@@ -158,7 +170,15 @@ def test_times_mean_a_part_only_where_they_must(tmp_path, frame):
 
 
 @pytest.mark.parametrize(
-    "line", ["{id}|{text}|{text}", "{id}|{text}", "wavs/{id}.wav|{text}", "wavs/{id}.wav|12|{text}", "wavs/{id}.wav|{text}|12", "wavs/{id}.wav|12|EN|{text}"]
+    "line",
+    [
+        "{id}|{text}|{text}",
+        "{id}|{text}",
+        "wavs/{id}.wav|{text}",
+        "wavs/{id}.wav|12|{text}",
+        "wavs/{id}.wav|{text}|12",
+        "wavs/{id}.wav|12|EN|{text}",
+    ],
 )
 def test_file_lists(tmp_path, frame, line):
     path = tmp_path / ("filelists/train.txt" if "/" in line else "metadata.csv")

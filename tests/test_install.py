@@ -16,7 +16,9 @@ ROOT = Path(__file__).parents[1]
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_runs_alone(tmp_path, source):
     def run(*words, cwd=tmp_path, **environment):
-        done = subprocess.run(list(map(str, words)), cwd=cwd, env=os.environ | environment, capture_output=True, text=True)
+        done = subprocess.run(
+            list(map(str, words)), cwd=cwd, env=os.environ | environment, capture_output=True, text=True
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout
 
@@ -26,13 +28,26 @@ def test_an_installed_copy_runs_alone(tmp_path, source):
         shutil.copy(ROOT / name, copy)
     if source == "wheel":
         run(*pip, "wheel", "--no-deps", copy, "--wheel-dir", tmp_path)
-    for words in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=test@example.org", "commit", "-m", "Copy"]):
+    for words in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=test", "-c", "user.email=test@example.org", "commit", "-m", "Copy"],
+    ):
         run("git", *words, cwd=copy)
-    run(*pip, "install", "--no-deps", "--target", site, *(tmp_path.glob("*.whl") if source == "wheel" else [f"git+{copy.as_uri()}"]))
+    run(
+        *pip,
+        "install",
+        "--no-deps",
+        "--target",
+        site,
+        *(tmp_path.glob("*.whl") if source == "wheel" else [f"git+{copy.as_uri()}"]),
+    )
     data = {path.relative_to(copy) for path in copy.glob("instruct_stab/data/**/*.*")}
     assert len(data) > 10 and data == {path.relative_to(site) for path in site.glob("instruct_stab/data/**/*.*")}
     assert str(site) in run(sys.executable, "-c", "import instruct_stab; print(instruct_stab)", PYTHONPATH=str(site))
     manifest = corpus_of(tmp_path / "corpus", [{"emotion": "sad"}, {"emotion": "开心", "text": "你好"}])
     verifier = ["--verifier", "embedded"] * (source == "wheel")
-    run(site / "bin/instruct-stab", "run", manifest, "--out", "set", "--valid-share", 0, *verifier, PYTHONPATH=str(site))
+    run(
+        site / "bin/instruct-stab", "run", manifest, "--out", "set", "--valid-share", 0, *verifier, PYTHONPATH=str(site)
+    )
     assert len(rows_of(tmp_path / "set/train.jsonl")) == 8

@@ -47,7 +47,8 @@ def _check(by_system: dict[str, Stimulus], design: Design) -> None:
 def make_listening_test(
     sources: Sequence[System | Path | str], out: Path | str, design: Design = "ratings", items: int = 20, seed: int = 0
 ) -> tuple[Key, list[Reject]]:
-    """Write `test.html` and `key.json` for a random draw of the items that every system has, and list those passed over.
+    """Write `test.html` and `key.json` for a random draw of the items that every system has, and list those passed "
+    "over.
 
     Sources are named as for `evaluate`. Its own output brings the judge's verdicts along.
     """

@@ -41,7 +41,8 @@ def listening_test(
     systems = read_systems(files, reading.encoding, reading.columns)
     key, rejects = make_listening_test(systems, out, "pairs" if design == "pairs" else "ratings", items, seed)
     say(
-        f"Send listeners {out / PAGE_FILE}: {len(key.trials):,} trials, {(out / PAGE_FILE).stat().st_size / 1e6:.1f} MB."
+        f"Send listeners {out / PAGE_FILE}: {len(key.trials):,} trials, {(out / PAGE_FILE).stat().st_size / 1e6:.1f} "
+        "MB."
     )
     say(f"Keep {out / KEY_FILE} to yourself; `merge-ratings` needs it.")
     finish(rejects, heading="Passed over")
@@ -76,7 +77,8 @@ def review_sample(
 
     strata = draw_review(audited, out, size, seed).strata
     say(
-        f"Wrote {sum(len(s.sampled) for s in strata):,} of {sum(s.size for s in strata):,} distinct instructions to {out}."
+        f"Wrote {sum(len(s.sampled) for s in strata):,} of {sum(s.size for s in strata):,} distinct instructions to "
+        f"{out}."
     )
     say("Have the column `drift` filled in with one of:\n" + aligned([["", *pair] for pair in LABELS.items()]))
     say(f"Keep {key_path(out)} to yourself; `review-labels` needs it.")

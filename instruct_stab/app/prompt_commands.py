@@ -114,7 +114,8 @@ def pick_prompt(
     say(f"Chosen by {picked.chosen_by}.")
     if not picked.trained_for:
         say(
-            f"No trained selector was used{f' for {tts.name}' if tts else ''}. With --probe and --model, test sentences decide."
+            f"No trained selector was used{f' for {tts.name}' if tts else ''}. With --probe and --model, test "
+            "sentences decide."
         )
     elif not tts or tts.name != picked.trained_for:
         say(
@@ -122,7 +123,8 @@ def pick_prompt(
             error=True,
         )
     say(
-        f"Wrote {out}, with its transcript in {out.with_suffix('.txt')} and the ranking in {select_prompt.ranking_path(out)}."
+        f"Wrote {out}, with its transcript in {out.with_suffix('.txt')} and the ranking in "
+        f"{select_prompt.ranking_path(out)}."
     )
     finish(picked.rejects, select_prompt.ranking_path(out), "Failed calls:")
 
@@ -156,7 +158,8 @@ def label_prompts(
     found = labeller.label_prompts(corpus, out, tts, labelling, windows=trials.kind, per_speaker=per_speaker)
     wer, failed = (sum(getattr(row, name) for row in found.rows) / len(found.rows) for name in ("wer", "failed"))
     say(
-        f"Wrote {len(found.rows):,} outcomes of {found.tts} to {out / OUTCOMES_FILE}: {wer:.1%} errors, {failed:.1%} failures."
+        f"Wrote {len(found.rows):,} outcomes of {found.tts} to {out / OUTCOMES_FILE}: {wer:.1%} errors, {failed:.1%} "
+        "failures."
     )
     finish(found.rejects, out / "rejected.jsonl")
 

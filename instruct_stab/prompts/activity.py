@@ -45,6 +45,13 @@ class Activity:
         around = maximum_filter1d(self.levels_db, _AROUND_FRAMES)
         return (self.chances > 0.4) & (self.levels_db > around - _PAUSE_BELOW_DB)
 
+    @cached_property
+    def background_db(self) -> NDArray[np.float64]:
+        "The level that lasts 2 s without a dip, which speech never does."
+        from scipy.ndimage import grey_opening
+
+        return grey_opening(self.levels_db, round(2 / FRAME_SECONDS))
+
     def pauses(self, least_frames: int = 4) -> NDArray[np.int64]:
         "The first frame of each pause, and the first one after it."
         edges = np.flatnonzero(np.diff(np.concatenate([[True], self.is_speech, [True]]))).reshape(-1, 2)

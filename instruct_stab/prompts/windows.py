@@ -83,10 +83,9 @@ def candidate_windows(activity: Activity, kind: Windows = "pauses") -> list[Wind
 
 # %% ../../nbs/lib/prompts/windows.ipynb #c6df6a08
 def signal_to_noise_db(activity: Activity, frames: slice = slice(None)) -> float:
-    "How far the loud frames lie over the quiet ones. Digital silence says nothing of the background, and is skipped."
-    levels = activity.levels_db[frames]
-    quiet, loud = np.percentile(levels[levels > -95] if (levels > -95).any() else levels, [10, 90])
-    return float(loud - quiet)
+    "How far the loud frames lie over the background's mean power, so that a noisy part spoils the whole."
+    background = 10 * np.log10((10 ** (activity.background_db[frames] / 10)).mean())
+    return float(np.percentile(activity.levels_db[frames], 90) - background)
 
 
 def rule_score(activity: Activity, window: Window) -> float:
@@ -95,7 +94,7 @@ def rule_score(activity: Activity, window: Window) -> float:
     speech, levels = np.flatnonzero(activity.is_speech[frames]), activity.levels_db[frames]
     longest_pause = np.diff(speech).max(initial=0) * FRAME_SECONDS
     return float(
-        min(signal_to_noise_db(activity, frames), 45) / 10
+        min(signal_to_noise_db(activity, frames), 35) / 6
         + 2 * window.in_pauses
         + 0.2 * min(len(speech) * FRAME_SECONDS, 7)
         + 3 * activity.chances[frames][levels > levels.max() - 20].mean()
