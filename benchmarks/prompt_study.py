@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from benchmarks.prompt_outcomes import noise_db
 from instruct_stab.audio.files import read_audio
+from instruct_stab.corpus.records import InputError
 from instruct_stab.prompts.activity import activity_of
 from instruct_stab.prompts.budget import next_trials, posterior, prior_covariance
 from instruct_stab.prompts.descriptors import DESCRIPTORS
@@ -44,8 +45,8 @@ class Contest:
 
 def contests(outcomes: Outcomes, **others: Sequence[float]) -> list[Contest]:
     "`others` are further measures, with a value for each row. Every call must have succeeded."
-    if outcomes.rejects:
-        raise RuntimeError(f"{len(outcomes.rejects)} recordings or calls failed, such as {outcomes.rejects[0]}")
+    if failed := [reject for reject in outcomes.rejects if reject.kind.startswith(("failed", "unusable voice"))]:
+        raise InputError(f"{len(failed):,} syntheses failed: {failed[0]}. Mend that, and run again.")
     index = {id(row): number for number, row in enumerate(outcomes.rows)}
     columns = {name: [getattr(row, name) for row in outcomes.rows] for name in MEASURES} | others
     found = []

@@ -1,4 +1,5 @@
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -37,3 +38,22 @@ def cosyvoice(tmp_path_factory):
     from benchmarks.random_cosyvoice import random_cosyvoice
 
     return random_cosyvoice(tmp_path_factory.mktemp("cosyvoice"))
+
+
+@pytest.fixture
+def page():
+    "A tab of headless Chromium, in which any script error or request to the network fails the test."
+    from playwright.sync_api import sync_playwright
+
+    faults = []
+    with sync_playwright() as playwright:
+        program = shutil.which("chromium") or shutil.which("google-chrome")
+        if not (program or Path(playwright.chromium.executable_path).exists()):
+            assert not os.environ.get("CI"), "CI must test the pages"
+            pytest.skip("install Chromium, or run `playwright install chromium`")
+        tab = playwright.chromium.launch(executable_path=program).new_context(offline=True).new_page()
+        tab.on("pageerror", faults.append)
+        tab.on("dialog", faults.append)
+        tab.on("request", lambda request: request.url.startswith("http") and faults.append(request.url))
+        yield tab
+    assert not faults

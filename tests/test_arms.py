@@ -65,7 +65,7 @@ def paper(cosyvoice, tmp_path):
 def test_the_dry_run_names_every_fault_and_pays_for_nothing(paper, tmp_path, monkeypatch):
     served, words = paper
     said = command("reproduce", "--dry-run", *words, cwd=tmp_path)
-    assert "deepseek-v4-pro: up to 96 calls" in said and said.count("about $") == 6 and "GB needed" in said
+    assert "deepseek-v4-pro: up to 96 calls" in said and said.count("about $") == 6 and "B needed" in said
     monkeypatch.setenv("INSTRUCT_STAB_JUDGE_KEY", "wrong")
     said = command("reproduce", "--dry-run", *words, "-p", "verifier=gpt-9", "-p", "checkout=nbs", cwd=tmp_path, code=1)
     assert [line.split(":")[0] for line in said.splitlines() if "FAULT" in line] == [

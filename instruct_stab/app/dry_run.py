@@ -184,6 +184,16 @@ def _recogniser(name: str) -> str:
     return f"{name} can be had"
 
 
+def _prompt_study(experiment: Experiment, parameters: Mapping[str, Any]) -> str:
+    speakers = min(len({clip.speaker for clip in experiment.corpus.clips}), parameters["prompt_speakers"])
+    side, trials = (
+        min(speakers, parameters["side_speakers"]),
+        parameters["prompt_sentences"] * parameters["prompt_seeds"],
+    )
+    first, second = (19 * speakers + 9 * side) * trials, 19 * side * trials
+    return f"up to {first:,} syntheses by {parameters['cloning_tts']} and {second:,} by {parameters['second_tts']}"
+
+
 def _disk(experiment: Experiment) -> str:
     backbone = open_backbone(experiment.located(experiment.base))
     speech = sum(wav_bytes(round(_seconds(item) * _SPEECH_RATE)) for item in experiment.items.items)
@@ -202,6 +212,7 @@ def dry_run(root: Path, parameters: Mapping[str, Any]) -> Iterator[Finding]:
         "Base": _base,
         "Recogniser": lambda _: _recogniser(parameters["recogniser"]),
         "Notebooks 01 to 03": lambda _: _drift_studies(experiment, parameters),
+        **({"Notebook 07": lambda _: _prompt_study(experiment, parameters)} if experiment.manifest else {}),
         "Disk": _disk,
     }
     for topic, check in checks.items():

@@ -22,7 +22,7 @@ from ..report.page import data_url, write_page
 # %% ../../nbs/lib/people/listening.ipynb #287ada21
 Design = Literal["ratings", "pairs"]
 PAGE_FILE, KEY_FILE = "test.html", "key.json"
-_MOST_MINUTES = 90
+_MOST_MINUTES = 45
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ Weights = dict[str, Samples]
 ENSEMBLE, _HIDDEN = 5, 16
 _STEPS, _LEARNING_RATE, _BATCH_RECORDINGS = 120, 0.03, 64
 _SHARPNESS = 0.3  # a prompt's mean is noisy, so the lucky best of a list must not take all the weight
-_PRIORS = {"direct": 0.1, "hidden": 2, "head": 2, "wide": 0.5}  # the weight of each squared norm, for one recording
+_PRIORS = {"direct": 0.1, "hidden": 2, "head": 2}  # the weight of each squared norm, for one recording
+_WIDE_PRIORS = (0.5, 0.05, 0.005)
 
 
 def _scores(weights: dict[str, Any], features: Any, tanh: Any) -> Any:
@@ -40,6 +41,15 @@ def _padded(arrays: Sequence[NDArray[Any]], fill: float) -> Any:
     return torch.nn.utils.rnn.pad_sequence([torch.tensor(a, dtype=torch.float32) for a in arrays], True, fill)
 
 
+def _listnet_targets(merits: Sequence[NDArray[np.float64]]) -> tuple[Any, Any]:
+    "Each candidate's share of its list, by recording, candidate and head; and which are known."
+    is_known = ~(targets := _padded(merits, np.nan)).isnan()
+    targets = targets - targets.nanmean(1, keepdim=True)
+    # One scale for all recordings: where every prompt does alike, there is little to learn.
+    targets = (targets / ((targets**2).nanmean((0, 1)).sqrt() + 1e-9)).nan_to_num().clamp(-3, 3)
+    return (_SHARPNESS * targets).masked_fill(~is_known, -1e9).softmax(1) * is_known, is_known
+
+
 def fit_ranker(
     features: Sequence[Samples], merits: Sequence[NDArray[np.float64]], narrow: int, seed: int = 0
 ) -> Weights:
@@ -51,12 +61,8 @@ def fit_ranker(
 
     centred = [of_one - of_one.mean(0) for of_one in features]
     scale = np.sqrt(sum((of_one**2).sum(0) for of_one in centred) / sum(map(len, centred))) + np.float32(1e-6)
-    inputs, targets = _padded([of_one / scale for of_one in centred], 0), _padded(merits, np.nan)
-    # One scale for all recordings: where every prompt does alike, there is little to learn.
-    is_known, targets = ~targets.isnan(), targets - targets.nanmean(1, keepdim=True)
-    targets = (targets / ((targets**2).nanmean((0, 1)).sqrt() + 1e-9)).nan_to_num().clamp(-3, 3)
-    wanted = (_SHARPNESS * targets).masked_fill(~is_known, -1e9).softmax(1) * is_known
-    random, heads = torch.Generator().manual_seed(seed), targets.shape[2]
+    inputs, (wanted, is_known) = _padded([of_one / scale for of_one in centred], 0), _listnet_targets(merits)
+    random, heads, members = torch.Generator().manual_seed(seed), wanted.shape[2], ENSEMBLE * len(_WIDE_PRIORS)
     shapes = {
         "direct": (narrow, heads),
         "hidden": (narrow, _HIDDEN),
@@ -64,19 +70,30 @@ def fit_ranker(
         "wide": (len(scale) - narrow, heads),
     }
     weights = {
-        name: (0.1 * torch.randn(ENSEMBLE, *shape, generator=random)).requires_grad_() for name, shape in shapes.items()
+        name: (0.1 * (name == "hidden") * torch.randn(members, *shape, generator=random)).requires_grad_()
+        for name, shape in shapes.items()
     }
-    # Each member weighs the recordings differently, as a bootstrap would.
-    shares = torch.empty(ENSEMBLE, len(inputs), 1, 1).exponential_(generator=random).sqrt()
-    optimizer = torch.optim.Adam(weights.values(), _LEARNING_RATE)
-    steps = _STEPS * min(-(-len(inputs) // _BATCH_RECORDINGS), 10)
+    priors = _PRIORS | {"wide": torch.tensor(_WIDE_PRIORS).repeat_interleave(ENSEMBLE)[:, None, None]}
+    is_left_out = torch.arange(members)[:, None] % ENSEMBLE == torch.randperm(len(inputs), generator=random) % ENSEMBLE
+
+    def losses(batch: Any) -> Any:
+        scores = _scores(weights, inputs[batch].flatten(0, 1), torch.tanh).unflatten(1, (len(batch), -1))
+        return -(wanted[batch] * scores.masked_fill(~is_known[batch], -1e9).log_softmax(2)).sum(2)
+
+    optimizer, steps = torch.optim.Adam(weights.values()), _STEPS * min(-(-len(inputs) // _BATCH_RECORDINGS), 10)
     for step in range(steps):
         optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min(1, 2 - 2 * step / steps)
         batch = torch.randperm(len(inputs), generator=random)[:_BATCH_RECORDINGS]
-        scores = _scores(weights, inputs[batch].flatten(0, 1), torch.tanh).unflatten(1, (len(batch), -1))
-        listnet = -(shares[:, batch] * wanted[batch] * scores.masked_fill(~is_known[batch], -1e9).log_softmax(2)).sum()
-        prior = sum(_PRIORS[name] * (tensor**2).sum() for name, tensor in weights.items())
+        prior = sum((priors[name] * tensor**2).sum() for name, tensor in weights.items())
         optimizer.zero_grad()
-        (listnet / len(batch) + prior / len(inputs)).backward()
+        (losses(batch)[~is_left_out[:, batch]].sum() / len(batch) + prior / len(inputs)).backward()
         optimizer.step()
-    return {name: tensor.detach().numpy() for name, tensor in weights.items()} | {"scale": scale.astype(np.float32)}
+    with torch.no_grad():
+        left_out = (
+            (losses(torch.arange(len(inputs)))[..., 0] * is_left_out).view(len(_WIDE_PRIORS), ENSEMBLE, -1).sum(1)
+        )
+    excess = left_out - left_out[0]
+    first = ENSEMBLE * int((excess.mean(1) + 2 * excess.std(1, correction=0) / len(inputs) ** 0.5).argmin())
+    return {name: w.detach().numpy()[first : first + ENSEMBLE] for name, w in weights.items()} | {
+        "scale": scale.astype(np.float32)
+    }

@@ -38,6 +38,10 @@ class _New:
         assert Path(prompt_wav).is_file()
         yield from self._hum(tts_text, instruct_text)
 
+    def inference_zero_shot(self, tts_text, prompt_text, prompt_wav, zero_shot_spk_id="", stream=False):
+        assert Path(prompt_wav).is_file()
+        yield from self._hum(tts_text, prompt_text)
+
 
 class _Old(_New):
     def frontend_instruct2(self, instruct_text):
@@ -48,4 +52,5 @@ class _Old(_New):
         yield from self._hum(tts_text, instruct_text)
 
 
+CosyVoice3 = _New
 CosyVoice2 = _Old if os.environ.get("STAND_IN_OLD") else _New
