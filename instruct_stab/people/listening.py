@@ -103,9 +103,7 @@ def write_test(items: Mapping[str, Mapping[str, Stimulus]], systems: Sequence[st
     for item, by_system in items.items():
         names = {system: cache_key(item, system, file_sha256(s.audio))[:12] for system, s in by_system.items()}
         for system, stimulus in by_system.items():
-            audio[names[system]] = data_url(
-                encode_wav(read_audio(stimulus.audio, rate, -np.inf), rate, "FLAC"), "audio/flac"
-            )
+            audio[names[system]] = data_url(encode_wav(read_audio(stimulus.audio, rate, -np.inf), rate), "audio/wav")
         for group in (sorted(group, key=names.__getitem__) for group in groups):
             heard, clips = [by_system[system] for system in group], [names[system] for system in group]
             trials[name := cache_key(clips)[:12]] = Trial(
