@@ -1,5 +1,4 @@
-"""How fast a selector ranks 30 s, beside encoding each candidate padded to 30 s, and the memory for a long "
-"recording."""
+"""How fast a selector ranks 30 s, beside padded encoding, and the memory for a long recording."""
 
 import sys
 import time

@@ -127,7 +127,15 @@ def _times(name: str, feature: Feature, folder: Path) -> Iterator[tuple[str, dic
     code = "".join(f"from instruct_stab.{home} import {used}\n" for used, home in imports.items()) + f"_ = {call}"
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
     nbformat.write(notebook, path := folder / "timed.ipynb")
-    papermill = [PROGRAM.with_name("papermill"), path, path, "--kernel", "python3", "--language", "python"]
+    papermill = [
+        str(PROGRAM.with_name("papermill")),
+        str(path),
+        str(path),
+        "--kernel",
+        "python3",
+        "--language",
+        "python",
+    ]
     words = [word.replace("{}", str(folder)) for word in feature.words.split()]
     for interface in ("command", "script", "notebook"):
         shutil.rmtree(folder / "out", ignore_errors=True)

@@ -15,7 +15,8 @@ from .corpus.records import FORMAT_VERSION, InputError, Reject
 from .corpus.store import claim_file, write_jsonl
 from .drift.claims_file import ClaimRow, ClaimsFile, read_claims
 from .drift.seeds import FAILED_CALL
-from .drift.verdicts import Screen, Verdict, no_verdict
+from .drift.verdicts import Claim, Screen, Verdict, no_verdict
+from .tables.cells import column_key
 from .verifier.embedded import EmbeddedVerifier
 
 # %% ../nbs/01_drift_audit.ipynb #8ed97631
@@ -44,6 +45,11 @@ def _with_verdict(row: ClaimRow, verdict: Verdict) -> dict[str, object]:
         while spare in fields:
             spare = f"input_{spare}"
         fields = {spare if key == name else key: value for key, value in fields.items()}
+    # So that what was checked can be read again, whatever its columns were called.
+    if isinstance(row.claim, Claim):
+        named = set(map(column_key, fields))
+        fields |= {} if named & {"attributes", "labels"} else {"attributes": row.claim.attributes}
+        fields |= {} if "instruction" in named else {"instruction": row.claim.instruction}
     return fields | added
 
 

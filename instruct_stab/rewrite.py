@@ -30,6 +30,7 @@ class Rewriting:
     per_seed: int | None = None  # by default, one for each persona and pattern
     constrained: bool = True
     regenerations: int = 6  # further tries for a cell whose candidate was not kept
+    longest: int | None = None  # characters; CosyVoice reads some long instructions aloud
 
     def __post_init__(self) -> None:
         if self.per_seed is not None and not 1 <= self.per_seed <= 1000:
@@ -108,6 +109,8 @@ def rewrite_seeds(
                 verdicts.get(index),
             )
             fault = _fault(text, verdict, generator)
+            if not fault and rewriting.longest and len(candidate.instruction) > rewriting.longest:
+                fault = "too long", f"It is over {rewriting.longest} characters."
             if not fault and distinct[candidate.seed_id].add(candidate.instruction):
                 result.kept.setdefault(candidate.seed_id, []).append(candidate)
                 continue

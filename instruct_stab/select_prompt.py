@@ -8,6 +8,7 @@ __all__ = ['train_selector', 'choose_selector', 'Picked', 'ranking_path', 'pick_
 # %% ../nbs/07_prompt_selection.ipynb #8360c0f7
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
 
@@ -33,7 +34,7 @@ from instruct_stab.prompts.selectors import (
     blended,
     read_selector,
 )
-from .prompts.stretches import write_prompt
+from .prompts.stretches import audible, write_prompt
 from .prompts.windows import Windows
 from .scoring.recognition import RECOGNISER, open_recogniser
 from .tts.cloners import Tts
@@ -127,19 +128,22 @@ def _claim_prompt(out: Path, recording: Path) -> None:
     claim_file(ranking_path(out), ("ranking", "chosen_by"))
 
 
-def _with_transcripts(recording: Path, ranking: list[Ranked], top: int, recogniser: str, language: str) -> list[Ranked]:
-    heard = open_recogniser(recogniser).hear([window.samples(recording) for window in ranking[:top]], language)
+def _with_transcripts(
+    recording: Path, ranking: list[Ranked], top: int, recogniser: str, language: str
+) -> tuple[list[Ranked], str]:
+    "Without those of the `top` in which no words are heard; and the language."
+    heard = open_recogniser(recogniser).hear([audible(window.samples(recording)) for window in ranking[:top]], language)
     worded = [replace(w, text=h.text) for w, h in zip(ranking, heard, strict=False) if any(map(str.isalnum, h.text))]
     if not worded:
         raise InputError(f"No words are heard in the best parts of {recording}. Give a recording of speech.")
-    return worded + ranking[top:]
+    return worded + ranking[top:], language or mode(h.language for h in heard if h.text)
 
 
 def _probed(picked: Picked, recording: Path, folder: Path, rate: int, tts: Tts, labelling: Labelling) -> Picked:
     tried = [window for window in picked.ranking if window.text]
     with claim_folder(folder, "pick-prompt", ("prompts", SPEECH_FOLDER), [recording]):
         files = [
-            write_prompt(folder / f"prompts/{w.start:.3f}-{w.end:.3f}.wav", w.samples(recording, rate), rate)
+            write_prompt(folder / f"prompts/{w.start:.3f}-{w.end:.3f}.wav", audible(w.samples(recording, rate)), rate)
             for w in tried
         ]
         prompts = [
@@ -191,17 +195,17 @@ def pick_prompt(
     _claim_prompt(out, recording)
     language = language and language_code(language)
     ranking = rank_recording(recording, chosen, windows, quality_weight, language)
-    ranking = _with_transcripts(recording, ranking, top or (19 if probe else 5), recogniser, language)
+    ranking, language = _with_transcripts(recording, ranking, top or (19 if probe else 5), recogniser, language)
     text, rate = ranking[0].text or "", max(probe_audio(recording, any_length=True)[0], 16000)
     chosen_by, trained_for = (
         (RULES[chosen], None) if isinstance(chosen, str) else (str(chosen.lineage), chosen.lineage.tts)
     )
-    picked = Picked(recording.name, text, language_code(language, text), chosen_by, trained_for, ranking)
+    picked = Picked(recording.name, text, language, chosen_by, trained_for, ranking)
     if probe and tts:
         picked = _probed(picked, recording, out.with_suffix(".probe"), rate, tts, probe)
     write_json(ranking_path(out), picked)  # first, since it marks the others as ours
     out.unlink(missing_ok=True)  # so that a kill cannot leave the old audio beside a new transcript
     with atomic_path(out.with_suffix(".txt")) as partial:
         partial.write_text(f"{picked.text}\n", "utf-8")
-    write_prompt(out, picked.ranking[0].samples(recording, rate), rate)
+    write_prompt(out, audible(picked.ranking[0].samples(recording, rate)), rate)
     return picked

@@ -106,3 +106,9 @@ def test_a_moved_run_resumes_and_exports(tmp_path, lazy):
     assert "Reused" in command("run", second / "manifest.csv", "--out", second / "set", *lazy)
     third = second.rename(tmp_path / "third")
     assert all(len(row.samples()[0]) > 16000 for row in read_set(third / "set")["train"])
+
+
+def test_a_lazy_set_moves_without_its_recordings(tmp_path, manifest):
+    run_recipe(manifest, tmp_path / "set", lazy=True)
+    (tmp_path / "elsewhere").mkdir()
+    assert len(read_set((tmp_path / "set").rename(tmp_path / "elsewhere/set"))["train"][0].samples()[0]) == 24000

@@ -86,7 +86,7 @@ def test_a_hugging_face_dataset(tmp_path, frame, form):
     rows = rows.cast_column("audio", datasets.Audio(decode=False))
     source = rows if form == "memory" else tmp_path / "hub"
     if form == "disk":
-        datasets.DatasetDict(train=rows.select([2]), dev=rows.select([0, 1])).save_to_disk(source)
+        datasets.DatasetDict(dev=rows.select([0, 1]), train=rows.select([2])).save_to_disk(source)
     if form == "parquet":
         (source / "data").mkdir(parents=True)
         rows.select([0, 1]).to_parquet(source / "data/dev-00000-of-00001.parquet")
@@ -199,3 +199,62 @@ def test_our_csv_holds_no_formula_and_reads_back_as_typed(tmp_path_factory, text
     path = write_csv(tmp_path_factory.mktemp("csv") / "m.csv", [{"text": text, "format_version": 1}])
     assert path.read_text().splitlines()[1][0] not in "=@"
     assert read_table(path, Wanted(["text"], {})).rows[0][1]["text"] == text
+
+
+def texts_of(path, content):
+    path.write_text(content, encoding="utf-8")
+    return [(clip.text, clip.speaker) for clip in read_corpus(path, check_audio=False).clips]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ('audio,text,speaker\na.wav,"Well, hi\nthere, you",s\n', [("Well, hi\nthere, you", "s")]),
+        ('audio,text\na.wav,"Open\nb.wav,shut"\n', [('"Open', ""), ('shut"', "")]),
+        ('path\tsentence\tup_votes\tdown_votes\na.mp3\t"Hi"\t2\t0\n', [('"Hi"', "")]),
+        ("a.wav|paimon_cn|你好。\nb.wav|paimon_cn|不错。\n", [("你好。", "paimon_cn"), ("不错。", "paimon_cn")]),
+        ("My list\n\na.wav\tHi.\n", [("Hi.", "")]),
+        ("a.wav|No. 5 is here|Number 5 is here|2.5\n", [("Number 5 is here", "")]),
+    ],
+)
+def test_text_that_could_be_misread(tmp_path, content, expected):
+    assert texts_of(tmp_path / "m.txt", content) == expected
+
+
+def test_labels_as_people_type_them(tmp_path):
+    (tmp_path / "m.csv").write_text("audio,text,emotion,age\na,x,happy.,23.0\nb,x,ｈａｐｐｙ,２３\n", encoding="utf-8")
+    assert [c.attributes for c in read_corpus(tmp_path / "m.csv", check_audio=False).clips] == [
+        {"age": "23", "emotion": "happy"}
+    ] * 2
+
+
+def test_clips_that_are_already_cut_and_times_in_milliseconds(tmp_path, frame):
+    frame.assign(offset=35.2, duration=1).to_json(tmp_path / "m.jsonl", orient="records", lines=True)
+    frame.assign(audio="talk.flac", start_ms=[0, 1000, 2000], end_ms=[1000, 2000, 3000]).to_csv(tmp_path / "m.csv")
+    for name in ("m.jsonl", "m.csv"):
+        check(read_corpus(tmp_path / name), emotion="happy")
+
+
+def test_every_split_of_a_folder_is_read_and_no_stale_shard(tmp_path, frame):
+    import datasets
+
+    frame = frame.assign(audio="../../" + frame.audio)
+    for name, rows in {"dev/metadata.jsonl": frame[:1], "train/metadata.csv": frame[1:]}.items():
+        (path := tmp_path / "hub" / name).parent.mkdir(parents=True)
+        rows.to_csv(path) if "csv" in name else rows.to_json(path, orient="records", lines=True)
+    assert [clip.split for clip in check(read_corpus(tmp_path / "hub"), emotion="happy").clips] == [
+        "dev",
+        "train",
+        "train",
+    ]
+    (rows := datasets.Dataset.from_pandas(frame)).save_to_disk(tmp_path / "saved", num_shards=3)
+    rows.select([0]).save_to_disk(tmp_path / "saved")
+    assert len(read_corpus(tmp_path / "saved", check_audio=False).cells) == 1
+
+
+def test_nameless_embedded_audio_has_the_same_ids_unread(tmp_path, frame):
+    frame.drop(columns="id").assign(audio=[(tmp_path / path).read_bytes() for path in frame.audio]).to_parquet(
+        path := tmp_path / "m.parquet"
+    )
+    unread, read = ([clip.id for clip in read_corpus(path, check_audio=on).clips] for on in (False, True))
+    assert unread == read and len(read) == 3

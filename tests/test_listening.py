@@ -30,7 +30,8 @@ def systems(tmp_path):
 def start(page, folder, listener):
     page.goto((folder / "test.html").as_uri())
     if page.is_visible("#leave"):
-        page.click("#leave")
+        with page.expect_navigation():
+            page.click("#leave")
     page.fill("[name=listener]", listener)
     page.click("text=Start")
 

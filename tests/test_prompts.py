@@ -105,7 +105,8 @@ def test_no_file_of_the_users_is_replaced(tmp_path, sentences):
 
 def test_a_selector_serves_only_its_own_tts():
     assert choose_selector(None) == choose_selector(None, "chatterbox") == "rule"
-    assert choose_selector(None, "embedded").lineage.tts == "embedded"
+    shipped = choose_selector(None, "embedded").lineage
+    assert shipped.tts == "embedded" and shipped.held_out_gain[1] > 0
     assert choose_selector(None, Tts("embedded", "http://localhost:1/v1").name) == "rule"
     with pytest.raises(InputError, match="trained for embedded, and not for chatterbox"):
         choose_selector("embedded", "chatterbox")
@@ -299,3 +300,17 @@ def test_an_x_vector_model_as_speaker_encoder(tmp_path, sentences):
     Wav2Vec2FeatureExtractor().save_pretrained(tmp_path)
     vector = open_speaker_encoder(str(tmp_path))(sentences[0][:3000])
     assert vector.shape == (8,) and np.linalg.norm(vector) == pytest.approx(1)
+
+
+def test_checkpoints_of_one_name_are_told_apart(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "last.pt").write_text(name)
+    first, second = (Tts(f"f5-tts:{tmp_path / name}/last.pt").name for name in "ab")
+    assert first != second and Tts(first).name == first
+
+
+def test_a_faint_recording_in_an_unstated_language(tmp_path, sentences):
+    path = recording(tmp_path / "talk.wav", [clip / 100 for clip in sentences[:2]])
+    assert pick_prompt(path, tmp_path / "p.wav", top=1, recogniser=TINY).language == "en"
+    assert level_db(read_audio(tmp_path / "p.wav", 16000)) > -30

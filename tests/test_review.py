@@ -5,6 +5,9 @@ import pandas as pd
 import pytest
 from openpyxl import load_workbook
 
+from instruct_stab.audit import audit_rows
+from instruct_stab.drift.claims_file import read_claims
+from instruct_stab.drift.verdicts import Verdict
 from instruct_stab.people.review import draw_review
 from instruct_stab.people.reviewed import score_review
 from tests.helpers import command, write_rows
@@ -61,3 +64,15 @@ def test_intervals_cover_the_truth_despite_the_strata(tmp_path, audited):
             abs(estimates[:, 0].mean() - true) < 0.01
             and ((estimates[:, 1] < true) & (true < estimates[:, 2])).mean() >= 0.85
         )
+
+
+def test_an_earlier_verdict_in_a_csv_stays_out_of_the_sheet(tmp_path):
+    (tmp_path / "in.csv").write_text("emotion,words,drift\nsad,Sound sad.,role\nsad,- Be happy.,entity\n")
+    audit_rows(
+        read_claims(tmp_path / "in.csv", columns={"instruction": "words"}),
+        tmp_path / "a.jsonl",
+        lambda claims: [Verdict(True, "none", 9, "")] * 2,
+    )
+    draw_review(tmp_path / "a.jsonl", tmp_path / "r.csv")
+    sheet = pd.read_csv(tmp_path / "r.csv")
+    assert set(sheet.labels) == {"emotion: sad"} and set(sheet.instruction) == {"Sound sad.", "'- Be happy."}

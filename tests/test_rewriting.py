@@ -112,3 +112,9 @@ def test_run_with_two_llms(tmp_path):
     assert not any("I am" in row["instruction"] for row in rows_of(tmp_path / "set/train.jsonl"))
     assert [row["kind"] for row in rows_of(tmp_path / "set/rejected.jsonl")] == ["role"] * 4
     assert "&lt;b&gt;Why" in (tmp_path / "set/report.html").read_text("utf-8")
+
+
+def test_a_cap_on_length(tmp_path):
+    manifest = corpus_of(tmp_path, [{"emotion": "sad", "accent": "Welsh"}])
+    assert "too long" in command("rewrite", manifest, "--out", tmp_path / "r.jsonl", "--max-length", 70)
+    assert max(len(row["instruction"]) for row in rows_of(tmp_path / "r.jsonl")) <= 70

@@ -15,7 +15,7 @@ from ..corpus.disk import check_space
 from ..corpus.extras import require
 from ..corpus.manifest import Corpus, Source, no_usable_rows, read_corpus
 from ..corpus.records import FORMAT_VERSION, InputError
-from ..corpus.store import claim_folder, write_json, write_jsonl
+from ..corpus.store import claim_folder, decode_record, write_json, write_jsonl
 from ..corpus.workers import parallel_map
 from ..prompts.labelling import SPEECH_FOLDER, Labelling, label_outcomes
 from ..prompts.outcomes import OUTCOMES_FILE, Outcomes, Prompt
@@ -28,8 +28,8 @@ from ..tables.text import read_text
 from ..tts.cloners import Tts
 
 # %% ../../nbs/app/label_prompts.ipynb #966e5395
-_PROMPTS = "prompts"
-_INDEX_FILES = ("summary.json", OUTCOMES_FILE, "rejected.jsonl")
+_PROMPTS, _EARLIER = "prompts", "earlier."
+_INDEX_FILES = (OUTCOMES_FILE, "rejected.jsonl", "summary.json")
 _CANDIDATES, _OUR_SENTENCES = 19, 5
 _LONGEST_SENTENCE = 1000
 
@@ -65,6 +65,15 @@ def most_syntheses(recordings: Sequence[Recording], labelling: Labelling) -> int
     return len(recordings) * labelling.syntheses(_CANDIDATES, trials)
 
 
+def _set_aside(out: Path, tts: str) -> None:
+    "A finished table no longer counts once its prompts are cut again, but stays until a new one is done."
+    for path in (path for name in ("summary.json", _EARLIER + "summary.json") if (path := out / name).exists()):
+        if (earlier := decode_record(path.read_bytes(), LabelSummary, str(path)).tts) != tts:
+            raise InputError(f"{out} holds the outcomes of {earlier}. Give {tts} another --out.")
+    for name in (name for name in _INDEX_FILES if (out / name).exists()):
+        (out / name).replace(out / (_EARLIER + name))
+
+
 def label_prompts(
     manifest: Corpus | Source,
     out: Path | str,
@@ -93,8 +102,7 @@ def label_prompts(
     with claim_folder(out, "label-prompts", (*_INDEX_FILES, _PROMPTS, SPEECH_FOLDER), corpus.files()):
         if not (out / SPEECH_FOLDER).exists():
             check_space(out, len(recordings) * 6e6 + most_syntheses(recordings, labelling) * 8e4, "Lower --budget")
-        for name in _INDEX_FILES:
-            (out / name).unlink(missing_ok=True)
+        _set_aside(out, tts.name)
         prompts = [
             prompt for of_one in parallel_map(cut, recordings, jobs, "Cutting", "recording") for prompt in of_one
         ]
@@ -107,4 +115,6 @@ def label_prompts(
         write_jsonl(out / OUTCOMES_FILE, (row.row(out, found.tts) for row in found.rows))
         sizes = len(labelled := found.by_recording()), sum(map(len, labelled.values())), len(found.rows), len(rejects)
         write_json(out / "summary.json", LabelSummary(found.tts, labelling, windows, *sizes))
+        for name in _INDEX_FILES:
+            (out / (_EARLIER + name)).unlink(missing_ok=True)
     return replace(found, rejects=rejects)

@@ -5,17 +5,19 @@
 # %% auto #0
 __all__ = ['make_listening_test', 'Listened', 'merge_ratings']
 
-# %% ../../nbs/app/listening.ipynb #b1e85b9f
+# %% ../../nbs/app/listening.ipynb #df875318
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from .comparison import System, read_systems
-from ..audio.files import AudioError, probe_audio
+from .comparison import System, as_systems
+from ..audio.files import AudioError, read_audio
 from ..corpus.records import FORMAT_VERSION, InputError, Reject, keyed_random
-from ..corpus.store import claim_folder, write_csv, write_json
-from ..people.listening import KEY_FILE, Design, Key, Stimulus, read_key, write_test
+from ..corpus.store import claim_folder, folder_owner, write_csv, write_json
+from ..people.listening import KEY_FILE, PAGE_FILE, Design, Key, Stimulus, read_key, write_test
 from ..people.ratings import Agreement, Mean, agreements, read_ratings, system_means
+from ..report.intervals import shown
 from ..report.page import write_page
 from ..tts.items import Items
 
@@ -25,50 +27,48 @@ def _stimuli(system: System) -> Iterator[tuple[str, Stimulus]]:
         yield from ((i.name, Stimulus(i.instruction, i.text, i.audio)) for i in system.content.items if i.audio)
         return
     for row in (row for row in system.content if row.audio):
-        judged, errors = (
-            {"pass": True, "fail": False}.get(row.outcome),
-            None if row.transcript is None else row.character_errors,
-        )
+        judged, errors = row.has_passed, None if row.transcript is None else row.character_errors
         name = f"{row.id}_{row.task}" if row.task else row.id
         yield name, Stimulus(row.instruction, row.text, system.path.parent / row.audio, judged, errors)
 
 
-def _check(by_system: dict[str, Stimulus], design: Design) -> None:
+def _checked(found: dict[str, Stimulus | None], design: Design) -> dict[str, Stimulus]:
+    if len(by_system := {system: stimulus for system, stimulus in found.items() if stimulus}) < len(found):
+        raise AudioError("missing audio", f"{min(found.keys() - by_system.keys())} has no speech for it; speak it")
     for stimulus in by_system.values():
-        probe_audio(stimulus.audio)
+        read_audio(stimulus.audio, 16000, silent_db=-math.inf)  # silence is the system's fault, and is to be rated
         if design == "ratings" and not stimulus.instruction:
             raise AudioError("no instruction", "it has no instruction to rate against; add one, or use --design pairs")
     if len({(s.text, s.instruction if design == "ratings" else "") for s in by_system.values()}) > 1:
         raise AudioError(
             "other words", "the systems have other texts or instructions under this id; speak the same items"
         )
+    return by_system
 
 
 def make_listening_test(
     sources: Sequence[System | Path | str], out: Path | str, design: Design = "ratings", items: int = 20, seed: int = 0
 ) -> tuple[Key, list[Reject]]:
-    """Write `test.html` and `key.json` for a random draw of the items that every system has, and list those passed "
-    "over.
+    """Write `test.html` and `key.json` for a random draw of items, and list those that were passed over.
 
     Sources are named as for `evaluate`. Its own output brings the judge's verdicts along.
     """
     runs: dict[str, list[dict[str, Stimulus]]] = {}
-    for system in [s for s in sources if isinstance(s, System)] or read_systems([str(s) for s in sources]):
+    for system in as_systems(sources):
         runs.setdefault(system.name, []).append(dict(_stimuli(system)))
     if design == "pairs" and len(runs) < 2:
         raise InputError("--design pairs compares systems. Give at least two.")
-    shared = set.intersection(*(set(run) for of_system in runs.values() for run in of_system))
+    names = {name for of_system in runs.values() for run in of_system for name in run}
     chosen, rejects = dict[str, dict[str, Stimulus]](), []
-    for name in sorted(shared, key=lambda name: keyed_random(seed, "listening", name).random()):
+    for name in sorted(names, key=lambda name: keyed_random(seed, "listening", name).random()):
         if len(chosen) < items:
-            by_system = {system: of_it[len(chosen) % len(of_it)][name] for system, of_it in runs.items()}
+            found = {system: of_it[len(chosen) % len(of_it)].get(name) for system, of_it in runs.items()}
             try:
-                _check(by_system, design)
-                chosen[name] = by_system
+                chosen[name] = _checked(found, design)
             except AudioError as error:
                 rejects.append(Reject(name, "", 0, error.kind, str(error)))
     if not chosen:
-        raise InputError(f"No item can be heard from every system. {rejects[0] if rejects else 'Their ids differ'}.")
+        raise InputError(f"No item can be heard from every system. {rejects[0]}.")
     return write_test(chosen, list(runs), design, Path(out)), rejects
 
 # %% ../../nbs/app/listening.ipynb #072de273
@@ -96,9 +96,6 @@ class Listened:
 
     def tables(self) -> dict[str, list[list[str]]]:
         "By title, tables of text whose first row is the header."
-
-        def shown(value: object, style: str = ".2f") -> str:
-            return "-" if value is None else format(value, style)
 
         titles = {
             m.question: _TITLES[m.question] if self.design == "ratings" else m.question.capitalize() for m in self.means
@@ -128,9 +125,10 @@ def merge_ratings(test: Path | str, files: Sequence[Path | str], out: Path | str
     "`test` is the folder with the key, and `files` are listeners' files or folders of them."
     key, out = read_key(Path(test)), Path(out)
     paths = [
-        path for given in map(Path, files) for path in (sorted(given.glob("[!.]*.json")) if given.is_dir() else [given])
+        path for given in map(Path, files) for path in (sorted(given.rglob("[!.]*")) if given.is_dir() else [given])
     ]
-    ratings, rejects = read_ratings([path for path in paths if path.name not in (KEY_FILE, "summary.json")], key)
+    paths = [path for path in paths if not path.is_dir() and folder_owner(path.parent) != "merge-ratings"]
+    ratings, rejects = read_ratings([path for path in paths if path.name not in (KEY_FILE, PAGE_FILE)], key)
     done = ratings.drop_duplicates(["listener", "item", "system"]).listener.value_counts().sort_index().to_dict()
     notes = [
         f"{name} rated {count} of {len(key.trials)} trials." for name, count in done.items() if count < len(key.trials)

@@ -155,13 +155,17 @@ class GeneratorOptions:
     per_seed: Annotated[int | None, Option(help="Candidates for each label set. Default: 24.")] = None
     unconstrained: Annotated[bool, Option("--unconstrained", help="Free rewriting, the paper's baseline.")] = False
     regenerations: Annotated[int, Option(help="Further tries for a rejected persona and pattern.")] = 6
+    max_length: Annotated[int | None, Option(min=1, help="Drop instructions of more characters.")] = None
 
     def open(self, calls: Calls, wording: Path | None) -> "tuple[Generator, Rewriting]":
         from instruct_stab.drift.generators import GrammarGenerator, LlmGenerator
         from instruct_stab.drift.grammar import Grammar
         from instruct_stab.rewrite import Rewriting
 
-        grammar, rewriting = Grammar(wording), Rewriting(self.per_seed, not self.unconstrained, self.regenerations)
+        grammar, rewriting = (
+            Grammar(wording),
+            Rewriting(self.per_seed, not self.unconstrained, self.regenerations, self.max_length),
+        )
         if self.generator == "grammar":
             _needs_name("generator", self.generator_url)
             return GrammarGenerator(grammar), rewriting

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['DesignChoice', 'listening_test', 'merge_ratings', 'review_sample', 'review_labels']
 
-# %% ../../nbs/app/people_commands.ipynb #a3ab972a
+# %% ../../nbs/app/people_commands.ipynb #3b7cdedb
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -84,22 +85,23 @@ def review_sample(
     say(f"Keep {key_path(out)} to yourself; `review-labels` needs it.")
 
 
+@grouped
 def review_labels(
     sheets: Annotated[list[Path], Argument(help="The labelled sheet; a copy for each person.")],
+    reading: options.Reading,
     key: Annotated[Path | None, Option(help="The sample's key. Default: the one beside the first sheet.")] = None,
     target: Annotated[float, Option(help="The share of kept instructions that may drift.")] = 0.05,
     out: Annotated[Path | None, Option("--out", help="A JSON file for the figures.")] = None,
-    encoding: options.Encoding = "utf-8-sig",
 ) -> None:
     "Estimate the true drift from people's labels, and suggest a threshold."
     require("evaluate", "Scoring a review")
     from instruct_stab.corpus.store import claim_file, write_json
     from instruct_stab.people.reviewed import score_review
+    from instruct_stab.report import intervals
 
-    def shown(value: object, style: str = ".1%") -> str:
-        return "-" if value is None else format(value, style)
+    shown = partial(intervals.shown, style=".1%")
 
-    found = score_review(sheets, key, target, encoding)
+    found = score_review(sheets, key, target, reading.encoding, reading.columns)
     if out:
         claim_file(out, ("residual_drift", "cuts"), sheets)
         write_json(out, found)
@@ -111,10 +113,12 @@ def review_labels(
         "It keeps, of faithful rows": found.faithful_kept,
     }
     rows = [[name, shown(share)] for name, share in shares.items()]
-    rows += [["Its kappa", shown(found.kappa, ".2f")], ["Alpha among the people", shown(found.alpha, ".2f")]]
+    rows += [["Its kappa", intervals.shown(found.kappa)], ["Alpha among the people", intervals.shown(found.alpha)]]
     say(f"From {found.labelled:,} labelled rows of {found.sampled:,}, with 95% intervals:\n{aligned(rows)}\n")
     cuts = [[f"{cut.threshold:g}", shown(cut.retention), shown(cut.residual_drift)] for cut in found.cuts]
     say(aligned([["Threshold", "Keeps", "Of those, drift"], *cuts]) + "\n")
+    for note in found.notes:
+        say(note, error=True)
     if found.threshold is None:
         say(f"No threshold is shown to leave {target:.1%} or less. Label more rows, or use another verifier.")
     else:

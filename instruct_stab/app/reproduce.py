@@ -120,11 +120,19 @@ def _provenance(root: Path) -> dict[str, str]:
 
 
 def _shareable(settings: dict[str, object]) -> dict[str, str]:
-    "Those that are set. A server's address may hold a password or a key, so only its host is given."
-    texts = {name: ", ".join(map(str, v)) if isinstance(v, list) else str(v) for name, v in settings.items()}
-    return {
-        name: urlsplit(text).hostname or "" if name.endswith("_url") else text for name, text in texts.items() if text
-    }
+    "Those that are set. An address may hold a password and a path a user's name, so each is cut down."
+
+    def shown(name: str, text: str) -> str:
+        return (
+            urlsplit(text).hostname or ""
+            if name.endswith("_url")
+            else Path(text).name
+            if Path(text).is_absolute()
+            else text
+        )
+
+    listed = {name: value if isinstance(value, list) else [value] for name, value in settings.items()}
+    return {name: text for name, values in listed.items() if (text := ", ".join(shown(name, str(v)) for v in values))}
 
 
 def _publish(executed: Path, settings: dict[str, str], provenance: dict[str, str]) -> None:
@@ -137,11 +145,13 @@ def _publish(executed: Path, settings: dict[str, str], provenance: dict[str, str
         nbformat.write(notebook, partial)
     for cell in (cell for cell in notebook.cells if "injected-parameters" in cell.metadata.get("tags", ())):
         cell.source = "# This run's settings\n" + "\n".join(f"# {name}: {text}" for name, text in settings.items())
+    for cell in (cell for cell in notebook.cells if "outputs" in cell):  # warnings name local files
+        cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
     offline = dict.fromkeys(("mathjax_url", "require_js_url", "mermaid_js_url", "jupyter_widgets_base_url"), "")
     notebook.metadata.pop("widgets", None)  # progress bars, which would need scripts from the web
     page = HTMLExporter(**offline).from_notebook_node(notebook, {"metadata": {"name": executed.stem}})[0]
     with atomic_path(executed.with_suffix(".html")) as partial:
-        partial.write_text(page, "utf-8")
+        partial.write_text(page.replace('<script src=""></script>', ""), "utf-8")
 
 
 def _values(

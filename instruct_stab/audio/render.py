@@ -59,6 +59,7 @@ class Source:
     id: str
     audio: str  # relative to that file
     sha256: str
+    last_seen: str = ""  # its absolute path, for when the set has moved without it
     format_version: int = FORMAT_VERSION
 
 
@@ -323,6 +324,9 @@ def render_clips(
         if folder.name not in kept and (folder / _RECEIPT).exists():
             _remove_ours(folder)
     if lazy:
-        sources = (Source(r.clip.id, relative_path(r.clip.audio, out), r.source_sha256) for r in rendered)
+        sources = (
+            Source(r.clip.id, relative_path(r.clip.audio, out), r.source_sha256, str(here / r.clip.audio))
+            for r in rendered
+        )
         write_jsonl(out / SOURCES_FILE, sources)
     return Rendering(rendered, rejects, sample_rate, headroom_db, reused)

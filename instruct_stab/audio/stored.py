@@ -41,7 +41,9 @@ class StoredRow:
     @property
     def path(self) -> Path:
         "The file that is read: the row's own, or its source."
-        return self.file.parent / (self.source or self.example).audio
+        path = self.file.parent / (self.source or self.example).audio
+        has_moved = self.source and self.source.last_seen and not span_of(path).file.exists()
+        return Path(self.source.last_seen) if self.source and has_moved else path
 
     def reject(self, kind: str, reason: str) -> Reject:
         "A fault in this row."

@@ -46,6 +46,8 @@ def _executor(client: Any) -> Iterator[tuple[Executor, int]]:
     from distributed.comm import CommClosedError
 
     try:
+        if client.scheduler is None:
+            raise CancelledError
         _check_workers(client)
         yield client.get_executor(pure=False), max(sum(client.nthreads().values()), _FEWEST_SLOTS)
     except KilledWorker:

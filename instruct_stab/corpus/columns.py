@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['FIELDS', 'KNOWN_LABELS', 'ALIASES', 'is_blank', 'LabelColumns', 'choose_labels']
 
-# %% ../../nbs/lib/corpus/columns.ipynb #8f246b8e
+# %% ../../nbs/lib/corpus/columns.ipynb #5505c9e1
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,7 +45,7 @@ _BOOKKEEPING = re.compile(
     |chapter|book|title|author|reader|actor|episode|session|take|segment|part|batch|shard|fold|split|subset|partition
     |source|dataset|corpus|origin|licen[cs]e|version|date|time|timestamp|year|created|updated|hash|md5|sha\d*|checksum
     |notes?|comments?|remarks?|status|annotator|reviewer|labell?er|votes|score|confidence|snr|mos|wer|cer|qc
-    |folder|sheet|mic|microphone|device|recorder|speaker$|language|lang|axis|amount)\d*($|_)
+    |folder|sheet|taskname|pnc|mic|microphone|device|recorder|speaker$|language|lang|axis|amount)\d*($|_)
     |时长|章节|来源|备注|日期|时间|编号|序号|采样|划分|数据集|文件|路径|文本|拼音|标注""",
     re.VERBOSE,
 )
@@ -107,9 +108,20 @@ class LabelColumns:
         return {name: forms[cells[name]] for name, forms in self.spellings.items() if cells.get(name) in forms}
 
 
+_NARROW = {code: code - 0xFEE0 for code in range(0xFF10, 0xFF5B) if chr(code).isalnum()}
+
+
+def _tidied(value: str) -> str:
+    "Without full-width letters, a closing period, or the `.0` that a spreadsheet gives an age."
+    tidy = " ".join(unicodedata.normalize("NFC", value).translate(_NARROW).split())
+    if re.fullmatch(r"\d{1,3}\.\d+([eE]\+?0*[012])?", tidy):
+        return f"{float(tidy):g}"
+    return re.sub(r"(?<=\w\w)[.。]$", "", tidy)
+
+
 def _one_spelling(values: Counter[str]) -> dict[str, str]:
     "`Happy` and `HAPPY` are one label, in the spelling that most rows use."
-    tidy = {value: " ".join(value.split()) for value in values}
+    tidy = {value: _tidied(value) for value in values}
     usual = {tidy[value].casefold(): tidy[value] for value in sorted(values, key=lambda v: (values[v], v))}
     return {value: usual[tidy[value].casefold()] for value in values}
 

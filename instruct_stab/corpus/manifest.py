@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Source', 'LONGEST_TEXT', 'LONGEST_LABEL', 'Corpus', 'no_usable_rows', 'language_code', 'read_corpus', 'as_corpus']
 
-# %% ../../nbs/lib/corpus/manifest.ipynb #a0255514
+# %% ../../nbs/lib/corpus/manifest.ipynb #28e41749
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,11 +16,11 @@ from typing import Any
 
 from ..audio.files import AudioError, probe_audio
 from .columns import ALIASES, choose_labels
-from .locations import audio_folder, segment_reader
 from .records import Clip, InputError, Reject
 from .spans import span_of
 from ..tables.cells import Table, Wanted
 from ..tables.layouts import read_layout
+from ..tables.locations import audio_folder, segment_reader
 
 # %% ../../nbs/lib/corpus/manifest.ipynb #3da33eb3
 Source = Path | str | Any  # a path, a pandas DataFrame, or a Hugging Face Dataset or DatasetDict
@@ -65,6 +66,8 @@ _LANGUAGE_NAMES = {
     "zh": "zho chi cmn cn chs chinese mandarin 中文 汉语 漢語 普通话",
     "yue": "cantonese 粤语",
     "en": "eng english 英文 英语",
+    "ja": "jp jpn japanese 日语",
+    "ko": "kr kor korean 韩语",
 }
 _LANGUAGE_CODES = {name: code for code, names in _LANGUAGE_NAMES.items() for name in names.split()}
 
@@ -74,7 +77,7 @@ def language_code(language: str, text: str = "") -> str:
     if language:
         name = re.split(r"[-_ (]", language.casefold())[0]
         return _LANGUAGE_CODES.get(name, name)
-    if not text:
+    if not (text := unicodedata.normalize("NFC", text)):
         return "und"
     han, latin_words = (len(re.findall(pattern, text)) for pattern in (r"[\u4e00-\u9fff]", "[A-Za-z]+"))
     if han and han >= latin_words and not re.search(r"[\u3040-\u30ff\uac00-\ud7af]", text):
@@ -97,11 +100,12 @@ def _check_row(cells: dict[str, str], names: dict[str, str], need_text: bool) ->
 # %% ../../nbs/lib/corpus/manifest.ipynb #7ba215ed
 def _default_ids(table: Table, paths: Sequence[str]) -> Iterator[str]:
     names = [
-        cells.get("audio_name") or span_of(Path(path)).file.stem
+        cells.get("embedded_name") or span_of(Path(path)).file.stem
         for (_, cells), path in zip(table.rows, paths, strict=True)
     ]
     files = Counter(name for name, _ in set(zip(names, paths, strict=True)))
-    return (name if files[name] == 1 else path for name, path in zip(names, paths, strict=True))
+    for (_, cells), name, path in zip(table.rows, names, paths, strict=True):
+        yield name if files[name] == 1 else f"{name}_{path[-12:]}" if "embedded_name" in cells else path
 
 
 def read_corpus(
@@ -121,9 +125,10 @@ def read_corpus(
     """
     wanted = Wanted(("audio",) if recordings else ("audio", "text"), ALIASES, columns or {})
     manifest, table = read_layout(manifest, wanted, encoding, unpack=check_audio)
-    chosen, segment = choose_labels(table, labels), segment_reader(table, manifest)
+    chosen, segment = choose_labels(table, labels), segment_reader(table, manifest, check_audio)
     paths = [cells.get("audio", "").replace("\\", "/") for _, cells in table.rows]
-    folder = Path(audio_root) if audio_root else audio_folder(manifest, paths)
+    own = manifest if manifest.is_dir() else manifest.parent
+    folder = Path(audio_root) if audio_root else audio_folder(own, paths) or own
     found = Corpus(
         manifest,
         [],
@@ -143,9 +148,8 @@ def read_corpus(
             audio = segment(file := folder / path, cells)
             clip_id += "" if "id" in cells or audio == file else f"_{span_of(audio).start:.3f}"
             if (first := first_row.setdefault(clip_id, row)) != row:
-                raise AudioError(
-                    "duplicate id", f"duplicate id: row {found.place(first)[1]} has it too; give each row its own"
-                )
+                remedy = "give each row its own, or name another column with --column id=NAME"
+                raise AudioError("duplicate id", f"duplicate id: row {found.place(first)[1]} has it too; {remedy}")
             rate, seconds = probe_audio(audio, recordings) if check_audio else (0, 0.0)
         except AudioError as error:
             found.rejects.append(Reject(clip_id[:LONGEST_LABEL], *found.place(row), error.kind, str(error)))

@@ -42,7 +42,7 @@ def write_jsonl(path: Path, records: Iterable[object]) -> None:
         file.writelines(encode(record) + b"\n" for record in records)
 
 
-_FORMULA = re.compile(r"'*\s*([=@]|[-+].*(\w\(|\|))", re.DOTALL)
+_FORMULA = re.compile(r"'*\s*([=@]|[-+](?!([\d.]+([eE][-+]?\d+)?|inf)?$))")
 
 
 def spreadsheet_text(cell: object) -> object:

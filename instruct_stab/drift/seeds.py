@@ -56,7 +56,7 @@ class Dropped:
     seed_id: str
     attributes: dict[str, str]
     instruction: str  # empty after a failed call
-    kind: str  # a kind of drift, "low score", "near-duplicate", "slot check" or "failed call"
+    kind: str  # a kind of drift, "low score", "near-duplicate", "too long", "slot check" or "failed call"
     reason: str
     score: float | None = None
     format_version: int = FORMAT_VERSION

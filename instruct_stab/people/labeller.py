@@ -12,6 +12,7 @@ from typing import Any
 from markupsafe import Markup
 
 from ..corpus.records import InputError
+from ..corpus.store import atomic_path
 from .review import LABELS, write_sheet
 from ..tables.cells import Wanted
 from ..tables.files import read_table
@@ -21,18 +22,34 @@ _COLUMNS = ("id", "labels", "instruction", "drift", "note")
 _CARD = Markup('<p>{} of {} <i>{}</i></p><p><b>{}</b></p><p style="white-space: pre-line; font-size: 1.2em">{}</p>')
 
 
-def _rows(sheet: Path) -> list[dict[str, str]]:
+def _rows(sheet: Path) -> list[tuple[int, dict[str, str]]]:
     table = read_table(sheet, Wanted(("id", "instruction", "drift"), {}))
-    if table.rejects or set(table.columns) - {*_COLUMNS, "format_version"}:
+    is_changed = set(table.columns) - {*_COLUMNS, "format_version"} or table.rejects
+    if table.places or (is_changed and sheet.suffix.lower() != ".xlsx"):
         raise InputError(f"{sheet} has rows or columns that saving would lose. Label it in a spreadsheet program.")
-    return [{column: cells.get(column, "") for column in _COLUMNS} for _, cells in table.rows]
+    return [(row, {column: cells.get(column, "") for column in _COLUMNS}) for row, cells in table.rows]
+
+
+def _save(sheet: Path, name: str, label: str) -> None:
+    rows = _rows(sheet)  # the file may have been edited since
+    if sheet.suffix.lower() != ".xlsx":
+        return write_sheet(sheet, [cells | {"drift": label} if cells["id"] == name else cells for _, cells in rows])
+    from openpyxl import load_workbook
+
+    book = load_workbook(sheet)  # only one cell changes, so that notes and other sheets stay
+    heading = next(c for page in book for line in page.rows for c in line if str(c.value).strip().casefold() == "drift")
+    for row in (row for row, cells in rows if cells["id"] == name):
+        heading.parent.cell(row, heading.column, label)
+    with atomic_path(sheet) as partial:
+        return book.save(partial)
 
 
 def label_sheet(sheet: Path | str) -> Any:
     "A widget that opens at the first row without a label. It writes to `sheet`, so give each person a copy."
     import ipywidgets
 
-    rows, card = _rows(path := Path(sheet)), ipywidgets.HTML()
+    path = Path(sheet)
+    rows, card = [cells for _, cells in _rows(path)], ipywidgets.HTML()
     place = next((index for index, row in enumerate(rows) if not row["drift"]), len(rows))
 
     def show() -> None:
@@ -46,10 +63,8 @@ def label_sheet(sheet: Path | str) -> Any:
     def clicked(button: Any) -> None:
         nonlocal place
         if button.description in LABELS and place < len(rows):
-            saved = _rows(path)  # the file may have been edited since
-            for row in (row for row in (*saved, rows[place]) if row["id"] == rows[place]["id"]):
-                row["drift"] = button.description
-            write_sheet(path, saved)
+            _save(path, rows[place]["id"], button.description)
+            rows[place]["drift"] = button.description
         place = max(place - 1, 0) if button.description == "back" else min(place + 1, len(rows))
         show()
 

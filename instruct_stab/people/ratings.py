@@ -7,7 +7,7 @@ __all__ = ['read_ratings', 'crossed_mean', 'Mean', 'system_means', 'Agreement', 
 
 # %% ../../nbs/lib/people/ratings.ipynb #5f219aa5
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ from ..corpus.records import FORMAT_VERSION, InputError, Reject
 from ..corpus.store import decode_record
 from .agreement import cohen_kappa, krippendorff_alpha
 from .listening import QUESTIONS, Key
-from ..report.intervals import Estimate
+from ..report.intervals import Estimate, share
 from ..tables.text import read_text
 
 # %% ../../nbs/lib/people/ratings.ipynb #ac687aa3
@@ -27,6 +27,7 @@ class _Saved:
     listener: str
     saved: str
     answers: dict[str, dict[str, int]]
+    browser: str = ""  # random, since two people may choose one name
     format_version: int = FORMAT_VERSION
 
 
@@ -51,7 +52,11 @@ def read_ratings(files: Sequence[Path], key: Key) -> tuple[pd.DataFrame, list[Re
             saves.append(_read(path, key))
         except InputError as error:
             rejects.append(Reject(path.name, "", 0, "unusable file", str(error).removeprefix(f"{path}: ")))
+    browsers: dict[str, dict[str, int]] = {}
     for saved in sorted(saves, key=lambda saved: saved.saved):
+        of_name = browsers.setdefault(saved.listener, {})
+        if (number := of_name.setdefault(saved.browser, len(of_name) + 1)) > 1:
+            saved = replace(saved, listener=f"{saved.listener} ({number})")
         for name, answers in saved.answers.items():
             trial = key.trials[name]
             sign = -1 if key.design == "pairs" and trial.systems[1] == key.systems[0] else 1
@@ -80,6 +85,12 @@ def crossed_mean(rows: pd.DataFrame, draws: int = 2000) -> Estimate:
     )
 
 
+def _crossed_share(rows: pd.DataFrame) -> Estimate:
+    "Resampling a unanimous verdict gives no spread, so it is at least as wide as Wilson's interval."
+    found, least = crossed_mean(rows), share(rows.value > 0)
+    return Estimate(found.value, min(found.low, float(least.low)), max(found.high, float(least.high)))
+
+
 @dataclass(frozen=True)
 class Mean:
     "One system's mean on one question."
@@ -101,7 +112,13 @@ def system_means(ratings: pd.DataFrame, key: Key) -> Iterator[Mean]:
         for system, values in ((system, values) for system, values in of.items() if len(values)):
             paired = (values - of[key.systems[0]]).dropna() if system != key.systems[0] else values[:0]
             difference = crossed_mean(paired.reset_index()) if len(paired) else None
-            yield Mean(system, question, len(values), crossed_mean(values.reset_index()), difference)
+            yield Mean(
+                system,
+                question,
+                len(values),
+                (_crossed_share if question == "follows" else crossed_mean)(values.reset_index()),
+                difference,
+            )
 
 
 @dataclass(frozen=True)
@@ -123,7 +140,7 @@ def agreements(ratings: pd.DataFrame) -> Iterator[Agreement]:
         if both.empty:
             yield Agreement(str(question), alpha)
             continue
-        same = crossed_mean(both.assign(value=((both.value > 0) == (both.automatic > 0)).astype(float)))
+        same = _crossed_share(both.assign(value=((both.value > 0) == (both.automatic > 0)).astype(float)))
         yield Agreement(
             str(question), alpha, same, cohen_kappa(same.value, (both.value > 0).mean(), (both.automatic > 0).mean())
         )

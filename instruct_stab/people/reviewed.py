@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['Cut', 'Reviewed', 'score_review']
 
-# %% ../../nbs/lib/people/reviewed.ipynb #7792144d
-from collections.abc import Sequence
+# %% ../../nbs/lib/people/reviewed.ipynb #f90675f0
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..corpus.cache import file_sha256
 from ..corpus.records import FORMAT_VERSION, InputError, Reject
 from .agreement import cohen_kappa, krippendorff_alpha
 from .review import LABELS, THRESHOLDS, ReviewKey, key_path, read_review_key
@@ -27,10 +28,12 @@ _DRIFTS |= dict.fromkeys(("yes", "y", "1", "true", "drift", "有", "是"), True)
 _DRAWS = 4000
 
 
-def _votes(sheets: Sequence[Path], key: ReviewKey, encoding: str) -> tuple[dict[str, list[bool]], list[Reject]]:
+def _votes(
+    sheets: Sequence[Path], key: ReviewKey, wanted: Wanted, encoding: str
+) -> tuple[dict[str, list[bool]], list[Reject]]:
     votes, rejects = {name: list[bool]() for stratum in key.strata for name in stratum.sampled}, list[Reject]()
-    for sheet in dict.fromkeys(path.resolve() for path in sheets):
-        table, seen = read_table(sheet, Wanted(("id", "drift"), {}), encoding), set()
+    for sheet in {file_sha256(path): path for path in sheets}.values():  # a file that is sent twice counts once
+        table, seen = read_table(sheet, wanted, encoding), set()
         rejects += table.rejects
         for row, cells in ((row, cells) for row, cells in table.rows if "drift" in cells):
             name, label = cells.get("id", "").casefold(), " ".join(cells["drift"].casefold().strip(".").split())
@@ -94,20 +97,30 @@ class Reviewed:
     cuts: list[Cut]
     target: float
     threshold: float | None  # the lowest whose whole interval meets the target
+    notes: list[str]
     rejects: list[Reject]
     format_version: int = FORMAT_VERSION
 
 
 def score_review(
-    sheets: Sequence[Path | str], key: Path | str | None = None, target: float = 0.05, encoding: str = "utf-8-sig"
+    sheets: Sequence[Path | str],
+    key: Path | str | None = None,
+    target: float = 0.05,
+    encoding: str = "utf-8-sig",
+    columns: Mapping[str, str] | None = None,
 ) -> Reviewed:
     "From one labelled copy of the sheet for each person. By default, the key is the one beside the first."
     if not 0 < target < 1:
         raise InputError(f"--target is {target:g}. Give a fraction, such as 0.05.")
     drawn = read_review_key(Path(key) if key else key_path(Path(sheets[0])))
-    votes, rejects = _votes(list(map(Path, sheets)), drawn, encoding)
+    votes, rejects = _votes(list(map(Path, sheets)), drawn, Wanted(("id", "drift"), {}, columns or {}), encoding)
     if not (labelled := sum(map(bool, votes.values()))):
         raise InputError(f"No row has a label. {rejects[0] if rejects else 'Fill in the column `drift`'}.")
+    if 10 <= labelled < len(votes) and all(map(all, votes.values())):
+        raise InputError(
+            "Only drift is marked, and an empty cell counts as unread. Write `none` for the faithful rows."
+        )
+    unseen = sum(stratum.size for stratum in drawn.strata if not any(votes[name] for name in stratum.sampled))
     drifting, (sizes, keeps, edges) = (
         _drifting(drawn, votes),
         map(np.array, zip(*((s.size, s.keep, s.above) for s in drawn.strata), strict=True)),
@@ -135,5 +148,6 @@ def score_review(
         cuts=cuts,
         target=target,
         threshold=next((c.threshold for c in cuts if c.residual_drift and c.residual_drift.high <= target), None),
+        notes=[f"{unseen:,} instructions lie in bands without a label, and count as half drift."] * bool(unseen),
         rejects=rejects,
     )

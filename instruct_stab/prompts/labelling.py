@@ -32,6 +32,7 @@ from ..scoring.recognition import RECOGNISER, open_recogniser
 from ..scoring.transcripts import count_errors, normalised
 from ..tts.cloners import Tts
 from ..tts.items import Item
+from ..tts.speech_server import CutShort
 
 # %% ../../nbs/lib/prompts/labelling.ipynb #c547b067
 SENTENCES = {
@@ -106,17 +107,30 @@ class _Scores:
     format_version: int = FORMAT_VERSION
 
 
+def _has_run_on(item: Item, seconds: float) -> bool:
+    return seconds > 2 + 0.75 * (count_syllables(item.text, item.language) or len(item.text))
+
+
+def _stored(trial: _Trial) -> Samples:
+    return soxr.resample(*soundfile.read(trial.speech, dtype="float32"), _RATE)[:_LONGEST_SCORED]
+
+
 def _speech(tts: Tts, trial: _Trial) -> Samples:
     with suppress(soundfile.LibsndfileError):  # absent, or damaged
-        return soxr.resample(*soundfile.read(trial.speech, dtype="float32"), _RATE)[:_LONGEST_SCORED]
-    with tts.speaker() as speaker:
-        samples, rate = speaker.speak(trial.item, int(cache_key(trial.item.text, trial.seed)[:7], 16))
+        return _stored(trial)
+    try:
+        with tts.speaker() as speaker:
+            samples, rate = speaker.speak(trial.item, int(cache_key(trial.item.text, trial.seed)[:7], 16))
+    except CutShort as cut:
+        samples, rate = cut.samples, cut.rate
+        if not _has_run_on(trial.item, len(samples) / rate):
+            raise
     if len(samples) < SHORTEST_SECONDS * rate or not np.isfinite(samples).all():
         samples = np.zeros(rate // 10, np.float32)  # that is the model's doing, and so an outcome
     trial.speech.parent.mkdir(parents=True, exist_ok=True)
     with atomic_path(trial.speech, shared=True) as partial_file:
         partial_file.write_bytes(encode_wav(samples, rate, "FLAC"))
-    return soxr.resample(*soundfile.read(trial.speech, dtype="float32"), _RATE)[:_LONGEST_SCORED]
+    return _stored(trial)
 
 
 @lru_cache(64)
@@ -128,7 +142,7 @@ def _scores(labelling: Labelling, trial: _Trial, samples: Samples, heard: str) -
     text, language, similarity = trial.item.text, trial.item.language, None
     errors = count_errors(text, heard, language)
     wer = errors.word_errors / errors.words if errors.words else errors.character_errors / max(errors.characters, 1)
-    has_run_on = len(samples) / _RATE > 2 + 0.75 * (count_syllables(text, language) or len(text))
+    has_run_on = _has_run_on(trial.item, len(samples) / _RATE)
     if trial.anchor:
         anchor = _anchor_voice(trial.anchor, file_sha256(trial.anchor), labelling.speaker_encoder)
         similarity = round(float(open_speaker_encoder(labelling.speaker_encoder)(samples) @ anchor), 4)

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ..audio.files import AudioError, probe_audio
+from ..audio.files import AudioError, read_audio
 from ..corpus.columns import ALIASES, is_blank
 from ..corpus.manifest import no_usable_rows
 from ..corpus.records import FORMAT_VERSION, InputError, Reject
@@ -134,7 +134,7 @@ def _outcome(cells: dict[str, str], folder: Path, prompts: dict[tuple[str, str],
         raise InputError("`recording`, `audio` or `wer` is empty; fill it in or remove the row")
     if (key := (cells["recording"], cells["audio"])) not in prompts:
         audio, named = folder / key[1].replace("\\", "/"), [cells.get(name, "") for name in ("text", "language")]
-        place = _number(cells, "start") or 0, round(probe_audio(audio)[1], 3)
+        place = _number(cells, "start") or 0, round(len(read_audio(audio, 16000)) / 16000, 3)
         prompts[key] = Prompt(key[0], cells.get("speaker", key[0]), audio, named[0], named[1], *place)
     speech, has_failed = cells.get("speech"), wer >= FAILED_FROM_WER if failed is None else failed >= 0.5
     trial = prompts[key], cells.get("sentence", ""), int(_number(cells, "seed") or 0)
@@ -151,6 +151,10 @@ def read_outcomes(
     if not path.exists() and folder_owner(path.parent) == "label-prompts":
         raise InputError(f"`label-prompts` did not finish in {path.parent}. Run it again; it will resume.")
     table = read_table(path, Wanted(("recording", "audio", "wer"), _ALIASES, columns or {}), encoding)
+    if "audio" not in (columns or {}) and (
+        other := next((n for n in _ALIASES["audio"][:4] if n in table.columns), None)
+    ):
+        raise InputError(f"{path} has two columns of audio. Say which is the prompt, such as --column audio={other}.")
     typed = {cells.get("tts") for _, cells in table.rows} | {tts}
     if len(names := {tts_name(name) for name in typed if name}) != 1:
         found = f"is of several TTS systems ({', '.join(sorted(names))})" if names else "does not name its TTS"

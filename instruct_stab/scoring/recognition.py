@@ -73,6 +73,7 @@ class Heard:
     text: str
     looped: bool = False  # the recogniser repeated itself at first
     confidence: float | None = None  # the mean log probability of its tokens
+    language: str = ""  # in which it was heard
     format_version: int = FORMAT_VERSION
 
 
@@ -111,8 +112,7 @@ class Recogniser:
 
         tokenizer, features, model = self.loaded
         known = getattr(model.generation_config, "lang_to_id", None) or {}
-        codes = [code for code in (language, {"yue": "zh"}.get(language)) if f"<|{code}|>" in known]
-        task = {"task": "transcribe", "language": codes[0] if codes else None} if known else {}
+        code = next((code for code in (language, {"yue": "zh"}.get(language)) if f"<|{code}|>" in known), None)
         limits = [min(_MOST_TOKENS, _SPARE_TOKENS + _TOKENS_A_SECOND * len(piece) // _RATE) for piece in pieces]
         mel = features(list(pieces), sampling_rate=_RATE, return_tensors="pt").input_features.to(
             model.device, model.dtype
@@ -127,13 +127,19 @@ class Recogniser:
             # On a processor, batching gains only in decoding.
             states = [model.get_encoder()(part).last_hidden_state for part in mel.split(1 if mel.is_cpu else len(mel))]
             encoded = BaseModelOutput(torch.cat(states))
+            codes = [code or "en"] * len(pieces)
+            if known and not code:
+                codes = [
+                    tokenizer.decode(token).strip("<|>") for token in model.detect_language(encoder_outputs=encoded)
+                ]
+            task = {"task": "transcribe", "language": codes} if known else {}
             search = {"max_new_tokens": max(limits), "num_beams": 1, "logits_processor": [note_certainty]}
             written = model.generate(encoder_outputs=encoded, **search, **task).tolist()
         certainties = torch.stack([step for step in steps if len(step) == len(pieces)], 1).float().cpu().numpy()
-        for tokens, limit, certainty in zip(written, limits, certainties, strict=True):
+        for tokens, limit, certainty, heard_in in zip(written, limits, certainties, codes, strict=True):
             words = [token for token in tokens if token < tokenizer.eos_token_id]
             text = tokenizer.decode(words[:limit], clean_up_tokenization_spaces=False).strip()
-            yield Heard(text, len(words) >= limit, round(float(certainty[: len(words) + 1].mean()), 3))
+            yield Heard(text, len(words) >= limit, round(float(certainty[: len(words) + 1].mean()), 3), heard_in)
 
     def _hear(self, pieces: Sequence[Samples], language: str, may_split: bool = True) -> Iterator[Heard]:
         for start in range(0, len(pieces), _BATCH_CLIPS):
@@ -151,7 +157,8 @@ class Recogniser:
         heard, found = self._hear([piece for of_clip in pieces for piece in of_clip], language), []
         for parts in ([next(heard) for _ in of_clip] for of_clip in pieces):
             text, looped = " ".join(part.text for part in parts), any(part.looped for part in parts)
-            found.append(Heard(text, looped, min((part.confidence or 0 for part in parts), default=None)))
+            confidence = min((part.confidence or 0 for part in parts), default=None)
+            found.append(Heard(text, looped, confidence, parts[0].language if parts else ""))
         return found
 
     def _hear_files(self, batch: tuple[list[Path], str]) -> list[Heard]:

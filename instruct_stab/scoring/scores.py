@@ -47,6 +47,11 @@ class Scored:
     dnsmos: float | None = None
     format_version: int = FORMAT_VERSION
 
+    @property
+    def has_passed(self) -> bool | None:
+        "None without a verdict."
+        return {"pass": True, "fail": False}.get(self.outcome)
+
 
 Counts = Callable[[Scored], tuple[float, float]]  # what a clip adds above and below the line
 

@@ -20,33 +20,27 @@ from ..corpus.records import InputError
 from ..corpus.store import atomic_path
 from .cells import Wanted, column_key
 
-# %% ../../nbs/lib/tables/arrow.ipynb #8678609d
+# %% ../../nbs/lib/tables/arrow.ipynb #f9433cb3
 _BATCH_ROWS = 256
 
 
-def _unpacked(audio: Any) -> str | None:
-    "The path of a cell's audio, which may be bytes, samples or a path itself."
-    if not isinstance(fields := {"bytes": audio} if isinstance(audio, bytes) else audio, dict):
-        return audio
-    data, suffix = fields.get("bytes"), PurePosixPath(fields.get("path") or "").suffix
+def _with_audio(record: dict[str, Any], column: str | None, unpack: bool) -> dict[str, Any]:
+    "With a path in place of audio that is bytes or samples."
+    fields = {"bytes": audio} if isinstance(audio := record.get(column or ""), bytes) else audio
+    if column is None or not isinstance(fields, dict):
+        return record
+    data, given = fields.get("bytes"), PurePosixPath(fields.get("path") or "")
     if not data and fields.get("array") is not None and fields.get("sampling_rate"):
-        data, suffix = encode_wav(np.asarray(fields["array"], np.float32), fields["sampling_rate"]), ".wav"
+        data = encode_wav(np.asarray(fields["array"], np.float32), fields["sampling_rate"])
     if not data:
-        return fields.get("path")
-    name = hashlib.sha256(data).hexdigest()[:32] + (suffix if suffix[1:].isalnum() and len(suffix) < 6 else ".audio")
-    path = default_cache().absolute() / "audio" / name[:2] / name
-    if not (path.exists() and path.read_bytes() == data):
+        return record | {column: fields.get("path")}
+    digest = hashlib.sha256(data).hexdigest()[:32]
+    path = default_cache().absolute() / "audio" / digest[:2] / digest  # libsndfile goes by content, and not by suffix
+    if unpack and not (path.exists() and path.read_bytes() == data):
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_path(path, shared=True) as partial:
             partial.write_bytes(data)
-    return str(path)
-
-
-def _with_audio(record: dict[str, Any], column: str | None, unpack: bool) -> dict[str, Any]:
-    if column is None or not isinstance(audio := record[column], bytes | dict):
-        return record
-    name = PurePosixPath(audio.get("path") or "").stem if isinstance(audio, dict) else ""
-    return record | {column: _unpacked(audio) if unpack else name or "unread", "audio_name": name}
+    return record | {column: str(path), "embedded_name": given.stem or digest[:12]}
 
 
 def _audio_column(names: list[str], wanted: Wanted) -> str | None:
@@ -61,14 +55,17 @@ def _columns(schema: Any, audio: str | None) -> list[str]:
 
 def _records(schema: Any, batches: Iterable[Any], wanted: Wanted, unpack: bool) -> Iterator[dict[str, Any]]:
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    classes = {
-        name: dict(enumerate(f["names"])) for name, f in features.items() if isinstance(f, dict) and "names" in f
-    }
+    listed = {name: f[0] if isinstance(f, list) else f.get("feature", f) for name, f in features.items()}
+    classes = {name: dict(enumerate(f["names"])) for name, f in listed.items() if isinstance(f, dict) and "names" in f}
     audio = _audio_column(schema.names, wanted)
     for batch in batches:
         for record in batch.select(_columns(schema, audio)).to_pylist():
-            named = {name: names.get(record[name]) for name, names in classes.items() if name in record}
-            yield _with_audio(record | named, audio, unpack)
+            for name in classes.keys() & record.keys():
+                named = classes[name].get
+                record[name] = (
+                    list(filter(None, map(named, value))) if isinstance(value := record[name], list) else named(value)
+                )
+            yield _with_audio(record, audio, unpack)
 
 
 def arrow_records(path: Path, wanted: Wanted, unpack: bool) -> Iterator[dict[str, Any]]:
@@ -93,10 +90,14 @@ def frame_records(frame: Any, wanted: Wanted, unpack: bool) -> Iterator[dict[str
     if isinstance(frame, dict):
         for split, dataset in frame.items():
             yield from ({"split": split} | record for record in frame_records(dataset, wanted, unpack))
-    elif hasattr(frame, "features") and hasattr(frame, "with_format"):
+    elif hasattr(frame, "with_format") and frame.features:
         yield from _records(frame.features.arrow_schema, frame.with_format("arrow").iter(16), wanted, unpack)
+    elif hasattr(frame, "with_format"):  # a stream that has been mapped knows no types
+        yield from (_with_audio(record, _audio_column(list(record), wanted), unpack) for record in frame)
+    elif not hasattr(frame, "notna"):
+        raise InputError(f"A {type(frame).__name__} is no corpus. Give a path, a DataFrame or a Dataset.")
     else:
-        frame = frame.reset_index() if frame.index.name and frame.index.name not in frame.columns else frame
+        frame = frame.reset_index([name for name in frame.index.names if name and name not in frame.columns])
         audio = _audio_column(list(frame.columns), wanted)
         for record in frame.astype(object).where(frame.notna(), None).to_dict("records"):
             yield _with_audio(record, audio, unpack)

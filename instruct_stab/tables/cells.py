@@ -49,6 +49,8 @@ def as_text(value: object) -> str:
     "A value of JSON, a spreadsheet or a data frame as a cell."
     if isinstance(value, str):
         return value.strip()
+    if hasattr(value, "tolist"):  # NumPy's arrays and numbers
+        return as_text(value.tolist())
     if isinstance(value, float):  # a column of whole numbers with a gap in it becomes floats
         return "" if math.isnan(value) else repr(float(value)).removesuffix(".0")
     if isinstance(value, list) and all(isinstance(part, str) for part in value):
@@ -133,10 +135,12 @@ def from_records(
         for group in () if keep_records else ("attributes", "labels"):
             if isinstance(nested := record.get(group), dict):
                 record = nested | {key: value for key, value in record.items() if key != group}
-        named = zip(names_of(tuple(record)), record.values(), strict=True)
-        if cells := {name: text for name, value in named if name and (text := as_text(value))}:
+        named = dict(zip(names_of(tuple(record)), record.values(), strict=True))
+        if isinstance(audio := named.get("audio"), dict) and "path" in audio:
+            named["audio"] = audio["path"]
+        if cells := {name: text for name, value in named.items() if name and (text := as_text(value))}:
             table.rows.append((row, cells))
-            columns.update(cells)
+            columns.update(cells | {name: "" for name in wanted.required if name in named})
     if table.rows and wanted.absent(columns):
         raise wanted.not_found(path, list(columns))
     table.columns.extend(columns)

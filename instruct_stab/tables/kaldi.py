@@ -14,7 +14,7 @@ from .text import numbered_lines, read_text
 
 # %% ../../nbs/lib/tables/kaldi.ipynb #b98ac683
 _COLUMNS = {"spk": "speaker", "emo": "emotion"}
-_NOT_COLUMNS = ("utt", "dur", "num_frames", "num_samples", "uniq", "embedding", "xvector")
+_NOT_COLUMNS = ("utt", "dur", "num_frames", "num_samples", "uniq", "category", "embedding", "xvector")
 
 
 def _entries(path: Path, encoding: str) -> dict[str, tuple[int, str]]:

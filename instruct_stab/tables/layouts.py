@@ -5,9 +5,11 @@
 # %% auto #0
 __all__ = ['HUB_PREFIX', 'read_layout']
 
-# %% ../../nbs/lib/tables/layouts.ipynb #767ec4e6
+# %% ../../nbs/lib/tables/layouts.ipynb #31119496
+import json
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,17 +17,17 @@ from typing import Any
 from ..corpus.records import InputError
 from .arrow import frame_records
 from .cells import NoHeader, Table, Wanted, from_records
-from .filelists import AUDIO_SUFFIX, read_filelist
+from .filelists import read_filelist
 from .files import is_json, read_table
 from .kaldi import read_kaldi
 from .lhotse import lhotse_kind, read_lhotse
+from .locations import AUDIO_SUFFIX, audio_folder, split_in
 from .text import json_records, read_text
 
 # %% ../../nbs/lib/tables/layouts.ipynb #e0d8327a
 HUB_PREFIX = "hf://datasets/"
-_LISTS = ("manifest", "metadata")
+_LISTS = ("manifest", "metadata", "validated")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".xlsx")
-_SPLIT = re.compile(r"(?<![a-z])(train|training|dev|val|valid|validation|test|eval)(?![a-z])")
 
 
 def _renamed(table: Table, path: Path, wanted: Wanted) -> Table:
@@ -55,17 +57,40 @@ def _read_file(path: Path, wanted: Wanted, encoding: str, unpack: bool) -> Table
         return _renamed(found, path, wanted)
 
 
-def _listed_files(folder: Path) -> list[Path]:
-    "A manifest in the folder, or one for each split of a Hugging Face dataset."
-    for patterns in (
-        [f"{name}{suffix}" for name in _LISTS for suffix in _TABLE_SUFFIXES],
-        [f"{above}/metadata{suffix}" for above in ("*", "data/*") for suffix in _TABLE_SUFFIXES],
-        [f"{above}{name}" for name in ("*.parquet", "data-*.arrow") for above in ("", "data/", "*/", "data/*/")],
-    ):
-        for pattern in patterns:
-            if files := sorted(folder.glob(pattern)):
-                return files
-    return []
+def _saved_shards(folder: Path) -> list[Path]:
+    "`save_to_disk` leaves an earlier dataset's shards lying, and lists those that count."
+    try:
+        if (path := folder / "dataset_dict.json").is_file():
+            return [shard for split in json.loads(read_text(path))["splits"] for shard in _saved_shards(folder / split)]
+        listed = json.loads(read_text(path)).get("_data_files", ()) if (path := folder / "state.json").is_file() else ()
+        return [folder / entry["filename"] for entry in listed]
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is not as `save_to_disk` writes it ({error!r}). Save the dataset again.") from None
+
+
+def _listed_files(folder: Path) -> Iterator[list[Path]]:
+    "The sets of tables that may be the corpus, the likeliest first."
+    yield from (
+        [path] for name in _LISTS for suffix in _TABLE_SUFFIXES if (path := folder / f"{name}{suffix}").is_file()
+    )
+    yield _saved_shards(folder)
+    below = sorted(path for above in ("*", "*/*") for path in folder.glob(f"{above}/metadata.*"))
+    yield list({path.parent: path for path in reversed(below) if path.suffix in _TABLE_SUFFIXES}.values())[::-1]
+    yield sorted(path for above in ("", "[!.]*/", "[!.]*/*/") for path in folder.glob(f"{above}[!.]*.parquet"))
+
+
+def _joined(folder: Path, files: Sequence[Path], wanted: Wanted, encoding: str, unpack: bool) -> Table:
+    table = Table([], [], [])
+    for path in files:
+        name, part = path.relative_to(folder).as_posix(), _read_file(path, wanted, encoding, unpack)
+        paths = [cells.get("audio", "").replace("\\", "/") for _, cells in part.rows]
+        start = Path(os.path.relpath(audio_folder(path.parent, paths) or folder, folder))
+        table.rejects.extend(replace(reject, file=name) for reject in part.rejects)
+        for (row, cells), audio in zip(part.rows, paths, strict=True):
+            # An audio folder with one list has its splits as folders.
+            split = split_in(name if files[1:] else audio.split("/")[0] * ("/" in audio and path.stem == "metadata"))
+            table.add(name, row, {"split": split} | cells | {"audio": audio and (start / audio).as_posix()})
+    return table
 
 
 def _with_transcripts(folder: Path, encoding: str) -> Iterator[tuple[str, dict[str, str]]]:
@@ -78,23 +103,23 @@ def _with_transcripts(folder: Path, encoding: str) -> Iterator[tuple[str, dict[s
 def _read_folder(folder: Path, wanted: Wanted, encoding: str, unpack: bool) -> Table:
     if (folder / "wav.scp").is_file():
         return _read_file(folder / "wav.scp", wanted, encoding, unpack)
-    table, files = Table([], [], []), _listed_files(folder)
-    for kind in () if files else ("supervisions", "cuts"):
+    table, errors = Table([], [], []), []
+    for files in filter(None, _listed_files(folder)):
+        try:
+            return _joined(folder, files, wanted, encoding, unpack)
+        except NoHeader as error:
+            errors.append(error)
+    for kind in ("supervisions", "cuts"):
         if manifests := sorted(p for p in folder.glob(f"*{kind}*.json*") if p.suffix in (".json", ".jsonl", ".gz")):
             return _renamed(read_lhotse(manifests, kind, encoding), folder, wanted)
-    for path in files:
-        name, part = path.relative_to(folder), _read_file(path, wanted, encoding, unpack)
-        split = _SPLIT.search(name.as_posix().lower()) if len(files) > 1 else None
-        table.rejects.extend(replace(reject, file=name.as_posix()) for reject in part.rejects)
-        for row, cells in part.rows:
-            audio = {"audio": (name.parent / cells["audio"]).as_posix()} if "audio" in cells else {}
-            table.add(name.as_posix(), row, {"split": split[0] if split else ""} | cells | audio)
-    for name_of_audio, cells in () if files else _with_transcripts(folder, encoding):
-        table.add(name_of_audio, 1, cells)
-    if not files and (not table.rows or ("text" in wanted.required and "text" not in table.columns)):
+    if errors:
+        raise errors[0]
+    for name, cells in _with_transcripts(folder, encoding):
+        table.add(name, 1, cells)
+    if not table.rows or ("text" in wanted.required and "text" not in table.columns):
         remedy = "Give the manifest's path, or put a .txt with the transcript beside each recording"
         raise InputError(f"{folder} holds no manifest, Kaldi, Lhotse or Hugging Face layout. {remedy}.")
-    return table if files else _renamed(table, folder, wanted)
+    return _renamed(table, folder, wanted)
 
 
 def _downloaded(name: str) -> Path:
@@ -111,8 +136,6 @@ def _downloaded(name: str) -> Path:
 def read_layout(source: Any, wanted: Wanted, encoding: str, unpack: bool) -> tuple[Path, Table]:
     "The source's path, and its rows. A data frame or dataset in memory counts as a file in the working folder."
     if not isinstance(source, str | Path):
-        if not (isinstance(source, Mapping) or hasattr(source, "with_format") or hasattr(source, "notna")):
-            raise InputError(f"A {type(source).__name__} is no corpus. Give a path, a DataFrame or a Dataset.")
         name = f"the {type(source).__name__}"
         return Path(name), from_records(name, enumerate(frame_records(source, wanted, unpack)), wanted)
     named = re.sub("^hf:/+", "hf://", Path(source).as_posix())  # a Path loses the second slash

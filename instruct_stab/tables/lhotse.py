@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['Record', 'lhotse_kind', 'read_lhotse']
 
-# %% ../../nbs/lib/tables/lhotse.ipynb #4dc8c0d6
-import re
+# %% ../../nbs/lib/tables/lhotse.ipynb #93cecf14
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..corpus.records import InputError, Reject
 from .cells import Table, Wanted, as_text, from_records
+from .locations import split_in
 from .text import json_records, read_text
 
 # %% ../../nbs/lib/tables/lhotse.ipynb #b8b0dc44
@@ -76,7 +76,7 @@ def read_lhotse(files: Sequence[Path], kind: str, encoding: str) -> Table:
     "Files of one `kind`. Where there are several, a split in a file's name is that of its rows."
     table = Table([], [], [])
     for path in [_beside(file, kind, "supervisions") if kind == "recordings" else file for file in files]:
-        recordings, split = {}, re.search(r"train|dev|valid|test|eval", path.name) if len(files) > 1 else None
+        recordings, split = {}, split_in(path.name) if files[1:] else ""
         if kind != "cuts":
             listed = _beside(path, "supervisions", "recordings")
             recordings = {
@@ -90,5 +90,5 @@ def read_lhotse(files: Sequence[Path], kind: str, encoding: str) -> Table:
                 table.rejects.append(Reject(as_text(record.get("id"))[:200], path.name, line, "unreadable row", reason))
                 continue
             for _, cells in rows:
-                table.add(path.name, line, {"split": split[0] if split else ""} | cells)
+                table.add(path.name, line, {"split": split} | cells)
     return table

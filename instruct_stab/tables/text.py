@@ -21,6 +21,7 @@ import msgspec
 from ..corpus.records import InputError, Reject
 from ..corpus.store import as_typed
 from .cells import MOST_TITLE_ROWS, Table, Wanted, from_grid
+from .locations import AUDIO_SUFFIX
 
 # %% ../../nbs/lib/tables/text.ipynb #9242f642
 MOST_BYTES = 1 << 30
@@ -66,19 +67,32 @@ def _find_header(path: Path, lines: Sequence[str], wanted: Wanted) -> tuple[int,
             widest = cells if len(cells) > max(len(widest), 1) and index < 3 else widest
     raise wanted.not_found(path, widest)
 
-# %% ../../nbs/lib/tables/text.ipynb #ee0790f0
-def _records(lines: Sequence[str], start: int, separator: str, width: int) -> Iterator[tuple[int, list[str]]]:
+# %% ../../nbs/lib/tables/text.ipynb #8abc636c
+def _is_one_row(spanned: Sequence[str], cells: Sequence[str], separator: str, width: int) -> bool:
+    "Whether lines that a quotation mark joins belong together."
+    first, *others = ([cell.strip(' "\r\n') for cell in line.split(separator)] for line in spanned if line.strip())
+    if any(map(AUDIO_SUFFIX.search, first)):
+        return len(cells) <= width and not any(AUDIO_SUFFIX.search(cell) for line in others for cell in line)
+    is_ragged = any(len(line) != width for line in (first, *others))
+    return any(len(line) < width for line in (first, *others)) or (is_ragged and len(cells) == width)
+
+
+def _records(
+    lines: Sequence[str], start: int, separator: str, columns: Sequence[str]
+) -> Iterator[tuple[int, list[str]]]:
+    is_ours = "format_version" in columns
+    is_common_voice = separator == "\t" and {"up_votes", "down_votes"} <= {*columns}  # which never quotes
     while start < len(lines):
         cells, length = lines[start].rstrip("\r\n").split(separator), 1
-        if '"' in lines[start]:
+        if '"' in lines[start] and not is_common_voice:
             following = (lines[index] for index in range(start, len(lines)))
             reader = csv.reader(following, delimiter=separator, skipinitialspace=True, strict=True)
             with suppress(csv.Error):
                 quoted = next(reader)
                 spanned = lines[start : start + reader.line_num]
-                if len(spanned) == 1 or any(line.count(separator) < width - 1 for line in spanned if line.strip()):
+                if len(spanned) == 1 or is_ours or _is_one_row(spanned, quoted, separator, len(columns)):
                     cells, length = quoted, len(spanned)
-        yield start + 1, cells
+        yield start + 1, list(map(as_typed, cells)) if is_ours else cells
         start += length
 
 
@@ -86,11 +100,8 @@ def read_delimited(path: Path, text: str, wanted: Wanted) -> Table:
     "`text` is that of `path`."
     lines = list(io.StringIO(text, newline=""))
     index, separator, columns = _find_header(path, lines, wanted)
-    rows = _records(lines, index, separator, len(columns))
-    header = next(rows)[1]
-    if "format_version" in columns:  # we wrote it
-        rows = ((row, list(map(as_typed, cells))) for row, cells in rows)
-    return from_grid(path.name, columns, header, rows, f"put quotes around text that holds {separator!r}")
+    rows = _records(lines, index, separator, columns)
+    return from_grid(path.name, columns, next(rows)[1], rows, f"put quotes around text that holds {separator!r}")
 
 # %% ../../nbs/lib/tables/text.ipynb #ed19792f
 def json_records(path: Path, text: str, rejects: list[Reject]) -> Iterator[tuple[int, dict[str, Any]]]:

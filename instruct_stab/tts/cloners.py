@@ -14,11 +14,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ..corpus.cache import cache_key
 from ..corpus.records import InputError
 from .cloning import CONVERSIONS, EmbeddedCloner
 from .speakers import Speaker
 from .speech_server import SpeechServer
-from .worker import Worker
+from .worker import Worker, weights_sha256
 
 # %% ../../nbs/lib/tts/cloners.ipynb #e25f9b5a
 _USUAL_MODELS = {
@@ -52,10 +53,17 @@ def _downloaded(name: str) -> str:
         raise InputError(f"There is no folder {name}, and the hub gives no such model. Check --model.") from error
 
 
+def _local_name(path: Path) -> str:
+    "Fine-tuned models often share a name, so their weights tell them apart."
+    return f"{path.name}@{cache_key(weights_sha256(path))[:8]}"
+
+
 def tts_name(name: str) -> str:
     "One spelling for each TTS. A name that is none of ours stays as it is."
     system, model = _system_and_model(name)
-    return f"{system}:{Path(model).name}" if model else system or name
+    return (
+        f"{system}:{_local_name(Path(model).resolve()) if Path(model).exists() else model}" if model else system or name
+    )
 
 
 @dataclass(frozen=True)
@@ -89,6 +97,8 @@ class Tts:
         if not system:
             known = ", ".join([*CONVERSIONS, *_USUAL_MODELS])
             raise InputError(f"--model {self.model} is no TTS that clones voices. Give one of {known}, or --tts-url.")
+        if self.extra:
+            raise InputError("--tts-extra is for a speech server. Leave it out, or give --tts-url.")
         if system in CONVERSIONS:
             return EmbeddedCloner(system)
         if system == "cosyvoice" and not Path(model).is_dir():

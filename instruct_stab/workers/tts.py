@@ -78,7 +78,8 @@ def _qwen3(name: str) -> Speak:
 def _f5(name: str) -> Speak:
     from f5_tts.api import F5TTS
 
-    model = F5TTS(ckpt_file=name) if Path(name).is_file() else F5TTS(model=name)
+    vocabulary = str(path) if (path := Path(name).with_name("vocab.txt")).is_file() else ""
+    model = F5TTS(ckpt_file=name, vocab_file=vocabulary) if Path(name).is_file() else F5TTS(model=name)
     return lambda request: model.infer(
         ref_file=request["voice"], ref_text=request["voice_text"], gen_text=request["text"], seed=request["seed"]
     )[:2]
