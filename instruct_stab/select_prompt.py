@@ -20,6 +20,7 @@ from .corpus.spans import span_of
 from .corpus.store import atomic_path, claim_file, claim_folder, write_json
 from .drift.wording import PACKAGE_DATA
 from .prompts.budget import estimated_errors
+from .prompts.encoder import ENCODER
 from .prompts.labelling import SPEECH_FOLDER, Labelling, label_outcomes
 from .prompts.learning import FOLDS, held_out_rankers, recording_features
 from .prompts.outcomes import MEASURES, SIGNS, Outcomes, Prompt, prompt_means, read_outcomes
@@ -129,14 +130,18 @@ def _claim_prompt(out: Path, recording: Path) -> None:
 
 
 def _with_transcripts(
-    recording: Path, ranking: list[Ranked], top: int, recogniser: str, language: str
+    recording: Path, ranking: list[Ranked], top: int, recogniser: str | None, language: str
 ) -> tuple[list[Ranked], str]:
     "Without those of the `top` in which no words are heard; and the language."
-    heard = open_recogniser(recogniser).hear([audible(window.samples(recording)) for window in ranking[:top]], language)
+    clips = [audible(window.samples(recording)) for window in ranking[:top]]
+    # The selector's own Whisper is good enough in English alone, and the larger one doubles the memory.
+    heard = open_recogniser(recogniser or ENCODER).hear(clips, language)
+    if (language := language or mode(said.language for said in heard)) != "en" and not recogniser:
+        heard = open_recogniser(RECOGNISER).hear(clips, language)
     worded = [replace(w, text=h.text) for w, h in zip(ranking, heard, strict=False) if any(map(str.isalnum, h.text))]
     if not worded:
         raise InputError(f"No words are heard in the best parts of {recording}. Give a recording of speech.")
-    return worded + ranking[top:], language or mode(h.language for h in heard if h.text)
+    return worded + ranking[top:], language
 
 
 def _probed(picked: Picked, recording: Path, folder: Path, rate: int, tts: Tts, labelling: Labelling) -> Picked:
@@ -181,7 +186,7 @@ def pick_prompt(
     windows: Windows = "pauses",
     quality_weight: float = QUALITY_WEIGHT,
     top: int | None = None,
-    recogniser: str = RECOGNISER,
+    recogniser: str | None = None,
     language: str = "",
 ) -> Picked:
     """Write the best prompt to the WAV file `out`, with its transcript and the ranking beside it.

@@ -65,7 +65,7 @@ def test_users_text_stays_text(tmp_path):
     assert {name for name in contents(tmp_path) if not name.startswith("deep/out/")} == set(before)
     assert {row["source_id"] for row in rows_of(tmp_path / "deep/out/train.jsonl")} == set(ids)
     page = (tmp_path / "deep/out/report.html").read_text("utf-8")
-    assert "<script>a" not in page and "&lt;script&gt;{x}" in page
+    assert "<script>{x}" not in page and "&lt;script&gt;{x}" in page
 
 
 def test_a_killed_run_resumes_without_redoing_finished_clips(tmp_path):

@@ -59,7 +59,9 @@ class TrialOptions:
     )
     sentences: Annotated[Path | None, Option(help="Test sentences, one a line. Default: five of ours.")] = None
     seeds: Annotated[int, Option(help="Syntheses of each sentence.")] = 3
-    recogniser: Annotated[str, Option(help="A Whisper model's hub id or folder.")] = "openai/whisper-small"
+    recogniser: Annotated[
+        str | None, Option(help="Whisper's hub id or folder. Default: small; to pick in English, base.")
+    ] = None
 
     @property
     def kind(self) -> "Windows":
@@ -70,7 +72,7 @@ class TrialOptions:
         from instruct_stab.prompts.labelling import Labelling
 
         sentences = read_sentences(self.sentences) if self.sentences else ()
-        return Labelling(sentences, self.seeds, budget, self.recogniser, **scoring)
+        return Labelling(sentences, self.seeds, budget, self.recogniser or Labelling.recogniser, **scoring)
 
 # %% ../../nbs/app/prompt_commands.ipynb #8eb7567b
 @grouped

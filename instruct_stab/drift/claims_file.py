@@ -71,7 +71,7 @@ def _claim(cells: dict[str, str], from_columns: dict[str, str] | None) -> Claim 
         return f"`instruction` is over {LONGEST_INSTRUCTION} characters; shorten it"
     if len(attributes) > MOST_LABELS or any(len(text) > LONGEST_LABEL for pair in attributes.items() for text in pair):
         return f"it has over {MOST_LABELS} labels or one of over {LONGEST_LABEL} characters; remove some"
-    return Claim(attributes, cells["instruction"])
+    return Claim(attributes, cells["instruction"].replace("\xa0", " "))
 
 # %% ../../nbs/lib/drift/claims_file.ipynb #dd6f4dc5
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@
 __all__ = ['OUTCOMES_FILE', 'MEASURES', 'SIGNS', 'FAILED_FROM_WER', 'Prompt', 'Outcome', 'Outcomes', 'prompt_means',
            'read_outcomes']
 
-# %% ../../nbs/lib/prompts/outcomes.ipynb #d7adcca9
+# %% ../../nbs/lib/prompts/outcomes.ipynb #c8db2071
 import math
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -119,7 +120,7 @@ def _number(cells: dict[str, str], column: str) -> float | None:
     if is_blank(typed := cells.get(column, "")):
         return None
     try:
-        text = typed.casefold().replace(",", ".").replace("−", "-")
+        text = unicodedata.normalize("NFKC", typed).casefold().replace(",", ".").replace("−", "-")
         value = _WORDS[text] if text in _WORDS else float(text.removesuffix("%")) / (100 if "%" in text else 1)
     except ValueError:
         value = math.nan
@@ -156,7 +157,7 @@ def read_outcomes(
     ):
         raise InputError(f"{path} has two columns of audio. Say which is the prompt, such as --column audio={other}.")
     typed = {cells.get("tts") for _, cells in table.rows} | {tts}
-    if len(names := {tts_name(name) for name in typed if name}) != 1:
+    if len(names := {tts_name(name) for name in typed if name}) != 1 and table.rows:
         found = f"is of several TTS systems ({', '.join(sorted(names))})" if names else "does not name its TTS"
         raise InputError(
             f"{path} {found}. A selector is for one: " + ("split the table." if names else "give --model.")
