@@ -83,12 +83,13 @@ def outcome_table(settings: Mapping[str, Sequence[Contest]]) -> pd.DataFrame:
 class Selection:
     "Scores by prompt and held-out sentence, from every selector."
 
-    def __init__(self, cache_folder: Path) -> None:
+    def __init__(self, cache_folder: Path, shuffles: int) -> None:
+        self._shuffles, self._random = shuffles, np.random.default_rng(0)
         self._features = cache(lambda kind, contest: recording_features(kind, [contest.prompts], cache_folder)[0])
 
     def _heads(self, kind: Kind, target: str, taught: Sequence[Contest], tested: Sequence[Contest]) -> list[Array]:
         "For each tested contest, by prompt, sentence and head."
-        features, random = [self._features(kind, c) for c in taught], np.random.default_rng(0)
+        features = [self._features(kind, contest) for contest in taught]
         found = [np.zeros((*c.mean("wer").shape, len(MEASURES))) for c in tested]
         speakers = [contest.speaker for contest in taught]
 
@@ -96,7 +97,7 @@ class Selection:
             if target == "quality":
                 return np.tile(self._features("descriptors", contest)[:, [_QUALITY]], len(MEASURES)).astype(float)
             true = SIGNS * contest.without(sentence)
-            return random.permutation(true) if target == "shuffled" else true
+            return self._random.permutation(true) if target == "shuffled" else true
 
         for sentence in range(min(heads.shape[1] for heads in found)):
             wanted = [merits(contest, sentence) for contest in taught]
@@ -123,8 +124,8 @@ class Selection:
     ) -> Iterator[dict[str, Array]]:
         "For each tested contest, by selector. `controls` adds the quality weights and other things to learn from."
         audio, descriptors = (self._heads(kind, "outcomes", taught, tested) for kind in ("audio", "descriptors"))
-        names = {"quality": "trained on quality", "shuffled": "shuffled outcomes"} if controls else {}
-        others = {name: self._heads("audio", target, taught, tested) for target, name in names.items()}
+        targets = {"trained on quality": "quality"} | {f"shuffle {n}": "shuffled" for n in range(self._shuffles)}
+        others = {name: self._heads("audio", target, taught, tested) for name, target in targets.items() if controls}
         for index, contest in enumerate(tested):
             learned = {"descriptor ranker": descriptors, "audio selector": audio} | others
             found = self._rules(contest) | {name: heads[index][..., 0] for name, heads in learned.items()}

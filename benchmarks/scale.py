@@ -65,6 +65,14 @@ def _timed(job: str, rows: int, words: Sequence[object], out: Path | None = None
     return row
 
 
+def _uncache(folder: Path) -> None:
+    "Otherwise only the smaller set would be read from memory."
+    os.sync()
+    for path in folder.rglob("*.wav") if sys.platform == "linux" else ():
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def _hours(folder: Path, clips: Sequence[Clip]) -> Iterator[dict[str, object]]:
     manifest, lazy, written = made_corpus(folder, clips, 12000, 27, 24000), folder / "lazy", folder / "set"
     yield _timed("perturb --lazy", 12000, [PROGRAM, "perturb", manifest, "--out", lazy, "--lazy"], lazy)
@@ -81,6 +89,7 @@ def _rows(folder: Path, clips: Sequence[Clip]) -> Iterator[dict[str, object]]:
             write_jsonl(work / "rows.jsonl", islice((r for r in map(json.loads, lines) if r["axis"] == "none"), rows))
         yield _timed("audit", rows, [PROGRAM, "audit", work / "rows.jsonl", "--out", work / "audited.jsonl"])
         for form in ("lhotse", "cosyvoice2"):
+            _uncache(work / "set")
             yield _timed(
                 f"export {form}", rows, [PROGRAM, "export", work / "set", "--format", form, "--out", work / form]
             )

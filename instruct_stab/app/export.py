@@ -155,7 +155,7 @@ def export_set(folder: Path | str, format: str, out: Path | str) -> Exported:
         raise no_usable_rows(Path(folder), rejects)
     final = Path(out).resolve()
     place, names = Destination(final / ".partial", final), ("summary.json", "rejected.jsonl", *target.names)
-    inputs = {path for rows in checked.values() for row, _ in rows for path in (row.file, row.path)}
+    inputs = (path for rows in checked.values() for row, found in rows for path in (row.file, found.path))
     with (
         claim_folder(Path(out), f"export --format {format}", (*names, place.staging.name), inputs),
         ExitStack() as afterwards,

@@ -142,7 +142,7 @@ def claim_folder(folder: Path, command: str, names: Sequence[str], inputs: Itera
     if taken and owner is None:
         raise InputError(f"{folder / taken[0]} exists and `{command}` did not write it. Choose another --out.")
     written = tuple(f"{(folder / name).resolve()}{os.sep}" for name in taken)
-    for path in inputs if written else ():
+    for path in dict.fromkeys(inputs) if written else ():
         if f"{path.resolve()}{os.sep}".startswith(written):
             raise InputError(f"The input {path} lies among the files that `{command}` replaces. Choose another --out.")
     folder.mkdir(parents=True, exist_ok=True)

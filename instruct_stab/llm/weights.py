@@ -65,4 +65,7 @@ def fast_precision() -> Any:
     "A block that computes in bfloat16 where that is faster."
     import torch
 
+    # oneDNN keeps buffers for each shape that it has seen, and batches of text have hundreds.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "64")
     return torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16())

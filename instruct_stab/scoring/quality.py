@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['RATERS', 'dnsmos', 'open_rater']
 
-# %% ../../nbs/lib/scoring/quality.ipynb #342c3023
+# %% ../../nbs/lib/scoring/quality.ipynb #55f02731
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -74,7 +75,13 @@ def open_rater(name: str) -> Callable[[Samples], float]:
             return torch.no_grad()(lambda samples: float(utmos.score(torch.from_numpy(samples).to(device))[0]))
         from audiobox_aesthetics.infer import initialize_predictor
 
-        predict = initialize_predictor().forward
-        return lambda samples: predict([{"path": torch.from_numpy(samples)[None], "sample_rate": _RATE}])[0]["PQ"]
+        with warnings.catch_warnings(action="ignore"):  # of its own deprecated calls
+            predict = initialize_predictor().forward
+
+        def production_quality(samples: Samples) -> float:
+            with warnings.catch_warnings(action="ignore"):
+                return predict([{"path": torch.from_numpy(samples)[None], "sample_rate": _RATE}])[0]["PQ"]
+
+        return production_quality
     except OSError as error:
         raise InputError(f"The weights of {name} cannot be had from the Hugging Face hub. Use dnsmos.") from error

@@ -10,13 +10,14 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from tqdm import tqdm
 
+from ..corpus.workers import in_batches
 from ..drift.verdicts import THRESHOLD, Claim, Drift, Verdict, no_verdict
 from ..drift.wording import PACKAGE_DATA
 from ..llm.weights import fast_precision
@@ -171,7 +172,8 @@ class EmbeddedVerifier:
 
     def _lengths(self, texts: Sequence[str]) -> dict[int, int]:
         "In tokens, of the texts that can be read whole."
-        tokens = self._network.tokenizer(list(texts), truncation=True, max_length=MOST_TOKENS + 1)["input_ids"]
+        tokenise = partial(self._network.tokenizer, truncation=True, max_length=MOST_TOKENS + 1)
+        tokens = (ids for part in in_batches(texts, 1000) for ids in tokenise(list(part))["input_ids"])
         return {index: len(ids) for index, ids in enumerate(tokens) if len(ids) <= MOST_TOKENS}
 
     def _read(self, claims: Sequence[Claim], vote: int) -> Iterator[tuple[int, list[_Fault], np.ndarray]]:
