@@ -116,7 +116,7 @@ def _provenance(root: Path) -> dict[str, str]:
     commit = git("rev-parse", "--short", "HEAD") if shutil.which("git") else ""
     is_changed = commit and git("status", "--porcelain", "--", ".", ":!figures", ":!data/results")
     code = f"commit {commit}{' with changes' if is_changed else ''}" if commit else "no commit"
-    return {"commit": f"{code} of version {__version__}", "date": date.today().isoformat()}
+    return {"commit": f"version {__version__}, {code}", "date": date.today().isoformat()}
 
 
 def _shareable(settings: dict[str, object]) -> dict[str, str]:

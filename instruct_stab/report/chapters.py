@@ -107,7 +107,7 @@ def read_chapter(executed: Path, root: Path) -> Chapter | None:
     question = paragraphs.pop(0).lstrip("> ") if paragraphs and paragraphs[0].startswith(">") else ""
     notes = [o.get("metadata", {}).get(REPORT_KEY, {}) for cell in notebook["cells"] for o in cell.get("outputs", ())]
     is_redrawn = any(note.get("redrawn") for note in notes)
-    source = f"{'redrawn from the saved tables' if is_redrawn else 'measured'} on {run['date']}, at {run['commit']}"
+    source = f"{'redrawn from the saved tables' if is_redrawn else 'measured'} on {run['date']}, with {run['commit']}"
     sections = list(_sections(notebook["cells"][1:], root))
     return Chapter(
         executed.stem, title.strip("# "), question, "\n\n".join(paragraphs), sections, run["settings"], source

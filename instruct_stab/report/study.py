@@ -126,7 +126,7 @@ class Study:
     def samples(self, name: str, compute: Callable[[], pd.DataFrame]) -> None:
         "A table of `id`, `instruction`, `text`, `system`, `outcome` and `audio`, a data URL, to hear side by side."
         rows = self.table(name, compute)
-        rows["player"] = rows.audio.map(Markup('<audio controls src="{}"></audio>').format)
+        rows["player"] = rows.audio.map(Markup('<audio controls style="width: 12em" src="{}"></audio>').format)
         shown = rows.assign(instruction=rows.instruction.map(escape), system=rows.system.map(escape))
         side_by_side = shown.pivot(index=["id", "instruction"], columns="system", values="player").droplevel("id")
         with pd.option_context("display.max_colwidth", None):
