@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ..audio.files import AudioError, probe_audio
-from .columns import ALIASES, choose_labels
+from .columns import ALIASES, choose_labels, is_blank
 from .records import Clip, InputError, Reject
 from .spans import span_of
 from ..tables.cells import Table, Wanted
@@ -74,8 +74,8 @@ _LANGUAGE_CODES = {name: code for code, names in _LANGUAGE_NAMES.items() for nam
 
 def language_code(language: str, text: str = "") -> str:
     "`zh` for `zh-CN` or `Chinese`, and so on; guessed from `text` when `language` is empty."
-    if language:
-        name = re.split(r"[-_ (]", language.casefold())[0]
+    if not is_blank(language):
+        name = re.split(r"[-_ (.]", unicodedata.normalize("NFKC", language).casefold())[0]
         return _LANGUAGE_CODES.get(name, name)
     if not (text := unicodedata.normalize("NFC", text)):
         return "und"

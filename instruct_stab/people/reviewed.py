@@ -9,6 +9,7 @@ __all__ = ['Cut', 'Reviewed', 'score_review']
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +37,10 @@ def _votes(
         table, seen = read_table(sheet, wanted, encoding), set()
         rejects += table.rejects
         for row, cells in ((row, cells) for row, cells in table.rows if "drift" in cells):
-            name, label = cells.get("id", "").casefold(), " ".join(cells["drift"].casefold().strip(".").split())
+            name, label = (
+                cells.get("id", "").casefold(),
+                " ".join(normalize("NFKC", cells["drift"]).casefold().strip(".").split()),
+            )
             if name not in votes or name in seen:
                 reason = "its id is in the sheet twice" if name in seen else "its id is not in this sample's key"
                 rejects.append(

@@ -71,6 +71,9 @@ def read_filelist(path: Path, text: str) -> Table | None:
     is_id = separator == "|" and re.fullmatch(r"[\w./-]*\d[\w./-]*", first)
     if not (AUDIO_SUFFIX.search(first) or beside or is_id) or not (columns := _columns(usual)):
         return None
+    folder = "wavs/" * (
+        path.name == "metadata.csv" and "/" not in first and not path.with_name(f"{first}.wav").exists()
+    )
     table = Table([column for column in columns if column], [], [])
     for row, cells in lines:
         if len(cells) > width and columns[-1] == "text" and "written_text" not in columns:
@@ -81,6 +84,6 @@ def read_filelist(path: Path, text: str) -> Table | None:
             continue
         named = {name: cell.strip() for name, cell in zip(columns, cells, strict=False) if name and cell.strip()}
         if "audio" in named and not AUDIO_SUFFIX.search(named["audio"]):
-            named["audio"] += [*beside, ".wav"][0]
+            named["audio"] = f"{folder}{named['audio']}{[*beside, '.wav'][0]}"
         table.rows.append((row, ({"text": named["written_text"]} if "written_text" in named else {}) | named))
     return table
