@@ -174,7 +174,7 @@ def test_faults_show_before_training_starts(cosyvoice, training_set, tmp_path, m
     with pytest.raises(InputError, match="has no speech_tokenizer_v2.onnx"):
         train_model(training_set, out, broken)
     monkeypatch.setitem(sys.modules, "peft", None)
-    with pytest.raises(InputError, match=r'pip install "\.\[train\]"'):
+    with pytest.raises(InputError, match=r'pip install "instruct_stab\[train\]"'):
         train_model(training_set, out, cosyvoice)
     assert not out.exists()
 
@@ -185,6 +185,9 @@ def test_a_long_row_stops_the_run_and_a_lost_clip_is_listed(cosyvoice, training_
     write_rows(folder / "train.jsonl", [rows[0], rows[1] | {"text": "word " * 400}, *rows[2:]])
     with pytest.raises(InputError, match=r"--skip-long-rows.\n  train.jsonl, row 2 .* text tokens"):
         train_model(folder, tmp_path / "out", cosyvoice)
+    # As 0.2.0 stored them, so that the clip is not found again where it was copied from.
+    sources = rows_of(folder / "sources.jsonl")
+    write_rows(folder / "sources.jsonl", [{k: v for k, v in row.items() if k != "last_seen"} for row in sources])
     (folder.parent / f"{rows[-1]['source_id'].removeprefix('clip')}.wav").unlink()
     command("train", folder, "--out", tmp_path / "out", "--base", cosyvoice, "--steps", 1, "--skip-long-rows", code=3)
     assert {row["kind"] for row in rows_of(tmp_path / "out/rejected.jsonl")} == {"too long", "missing audio"}
