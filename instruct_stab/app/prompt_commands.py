@@ -111,6 +111,7 @@ def pick_prompt(
     rows = [
         [f"{w.start:.2f} to {w.end:.2f} s", f"{w.wer:.1%}" if w.wer is not None else f"{w.score:.2f}", w.text or ""]
         for w in picked.ranking[:5]
+        if w.wer is not None or not probe
     ]
     say(aligned([["Window", "Errors" if probe else "Score", "Transcript"], *rows]))
     say(f"Chosen by {picked.chosen_by}.")

@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['load_pretrained', 'quiet_transformers', 'save_tensors', 'has_bfloat16', 'fast_precision']
 
-# %% ../../nbs/lib/llm/weights.ipynb #7efef7f8
+# %% ../../nbs/lib/llm/weights.ipynb #cdf4dd1d
 import errno
-import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,20 +16,7 @@ from typing import Any
 from ..corpus.records import InputError
 from ..corpus.store import atomic_path
 
-# %% ../../nbs/lib/llm/weights.ipynb #4e1b3704
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    "Importing transformers makes very many objects and no garbage, so searching them is time lost."
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collection()
+# %% ../../nbs/lib/llm/weights.ipynb #8023878a
 def load_pretrained(auto_class: str, name: str, **options: Any) -> tuple[Any, Any]:
     "The tokenizer, and the model as `transformers.<auto_class>` builds it. No code from the model's folder is run."
     import transformers
