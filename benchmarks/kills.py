@@ -3,7 +3,6 @@
 python -m benchmarks.kills CORPORA
 """
 
-import hashlib
 import random
 import shutil
 import subprocess
@@ -15,16 +14,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.corpora import real_corpus
+from benchmarks.perturb_speed import PROGRAM
+from instruct_stab.corpus.cache import file_sha256
 from instruct_stab.corpus.store import write_csv
-
-PROGRAM = Path(sys.executable).with_name("instruct-stab")
 
 
 def _files(folder: Path) -> dict[str, str]:
     "Without caches, temporary files and logs of time."
     names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
     kept = (name for name in names if not any(mark in name for mark in (".partial", ".sqlite", ".lock", "tfevents")))
-    return {name: hashlib.sha256((folder / name).read_bytes()).hexdigest() for name in kept}
+    return {name: file_sha256(folder / name) for name in kept}
 
 
 def survives_kills(words: Sequence[object], folder: Path, kills: int, seed: int = 0) -> list[str]:

@@ -1,6 +1,5 @@
 """How fast a selector ranks 30 s, beside padded encoding, and the memory for a long recording."""
 
-import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 import soundfile
 
-from benchmarks.perturb_speed import measure
+from benchmarks.perturb_speed import PROGRAM, measure
 from instruct_stab.audio.files import read_audio
 from instruct_stab.corpus.records import Clip
 from instruct_stab.prompts.encoder import RATE, encode
@@ -62,5 +61,5 @@ def time_picking(clips: Sequence[Clip], selector_file: Path, minutes: int, recog
             "--recogniser",
             recogniser,
         )
-        whole = measure([Path(sys.executable).with_name("instruct-stab"), *words])
+        whole = measure([PROGRAM, *words])
         return pd.DataFrame([*rows, {"job": f"the whole command on {minutes} minutes", **whole}])

@@ -15,8 +15,7 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 from benchmarks.corpora import real_corpus
-from benchmarks.kills import PROGRAM
-from benchmarks.perturb_speed import measure
+from benchmarks.perturb_speed import PROGRAM, measure
 from benchmarks.prompt_speed import write_recording
 from instruct_stab.corpus.records import Clip, keyed_random
 from instruct_stab.corpus.store import write_csv, write_jsonl

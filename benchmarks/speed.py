@@ -19,8 +19,7 @@ import nbformat
 import pandas as pd
 
 from benchmarks.corpora import real_corpus
-from benchmarks.kills import PROGRAM
-from benchmarks.perturb_speed import measure
+from benchmarks.perturb_speed import PROGRAM, measure
 from benchmarks.prompt_speed import write_recording
 from benchmarks.scale import made_corpus
 from instruct_stab.app.recipe import run_recipe

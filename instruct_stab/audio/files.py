@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['LOWEST_RATE', 'HIGHEST_RATE', 'SHORTEST_SECONDS', 'MOST_SAMPLES', 'SILENT_DB', 'AudioError', 'check_length',
-           'as_verdict', 'probe_audio', 'level_db', 'read_audio', 'write_wav', 'encode_wav', 'wav_bytes']
+           'as_verdict', 'probe_audio', 'level_db', 'gain_to', 'read_audio', 'write_wav', 'encode_wav', 'wav_bytes']
 
 # %% ../../nbs/lib/audio/files.ipynb #7dec51b5
 import errno
@@ -126,6 +126,11 @@ def probe_audio(path: Path, any_length: bool = False) -> tuple[int, float]:
 def level_db(samples: NDArray[np.float32]) -> float:
     "Mean power in decibels, relative to full scale."
     return 10 * math.log10(float(np.einsum("i,i", samples, samples)) / len(samples) + 1e-20)
+
+
+def gain_to(samples: NDArray[np.float32], target_db: float) -> float:
+    "The factor that brings `samples` to a level."
+    return 10 ** ((target_db - level_db(samples)) / 20)
 
 
 def _blocks(part: _Part, size: int) -> Iterator[NDArray[np.float32]]:

@@ -63,18 +63,12 @@ class StoredRow:
 
     def render(self) -> NDArray[np.int16]:
         "The samples that the row's file would hold, in a lazy set."
-        probe_audio(self.path)
-        wanted = (
-            self.path,
-            span_of(self.path).file.stat().st_mtime_ns,
-            self.source,
-            self.example.sample_rate,
-            self.headroom_db,
-        )
+        probe_audio(path := self.path)
+        wanted = (path, span_of(path).file.stat().st_mtime_ns, self.source, self.example.sample_rate, self.headroom_db)
         if getattr(_latest, "key", None) != wanted:
-            if not self.source or file_sha256(self.path) != self.source.sha256:
-                raise AudioError("changed audio", f"{self.path.name} has changed since the set was made; make it again")
-            samples = read_audio(self.path, self.example.sample_rate)
+            if not self.source or file_sha256(path) != self.source.sha256:
+                raise AudioError("changed audio", f"{path.name} has changed since the set was made; make it again")
+            samples = read_audio(path, self.example.sample_rate)
             _latest.key, _latest.make = wanted, VariantMaker(samples, self.example.sample_rate, self.headroom_db)
         return _latest.make(Perturbation(self.example.axis, self.example.amount))
 

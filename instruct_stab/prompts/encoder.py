@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..audio.files import level_db
+from ..audio.files import gain_to
 from ..audio.kernels import Samples
 from ..scoring.recognition import open_recogniser
 
@@ -26,17 +26,17 @@ def _encoder() -> tuple[Any, Any]:
     return features, model.get_encoder()
 
 
-def encode(samples: Samples, layers: int = 6, padded: bool = False) -> Samples:
-    "The states after each of the first `layers`, by layer, 20 ms frame and feature. `padded` is Whisper's own way."
+def encode(samples: Samples, padded: bool = False) -> Samples:
+    "The states after the first six layers, by layer, 20 ms frame and feature. `padded` is Whisper's own way."
     import torch
     from torch.nn.functional import gelu
 
     features, encoder = _encoder()
-    samples = samples[:_MOST_SAMPLES] * np.float32(10 ** ((_LEVEL_DB - level_db(samples)) / 20))
+    samples = samples[:_MOST_SAMPLES] * np.float32(gain_to(samples, _LEVEL_DB))
     mel = features(samples, sampling_rate=RATE, padding="max_length" if padded else "longest", return_tensors="pt")
     with torch.inference_mode():
         states = gelu(encoder.conv2(gelu(encoder.conv1(mel.input_features.to(encoder.device, encoder.dtype))))).mT
         states, found = states + encoder.embed_positions.weight[: states.shape[1]], []
-        for layer in encoder.layers[:layers]:
+        for layer in encoder.layers[:6]:
             found.append((states := layer(states, None))[0, : len(samples) // 320])
         return torch.stack(found).float().cpu().numpy()

@@ -15,7 +15,7 @@ from typing import cast
 import numpy as np
 import soxr
 
-from ..audio.files import SILENT_DB, AudioError, encode_wav, level_db, read_audio
+from ..audio.files import SILENT_DB, AudioError, encode_wav, gain_to, level_db, read_audio
 from ..audio.kernels import Samples
 from ..corpus.cache import cache_key, file_sha256, remembered
 from ..corpus.columns import is_blank
@@ -74,9 +74,8 @@ def _joined(recording: Recording, rate: int) -> Samples:
 
 
 def audible(samples: Samples) -> Samples:
-    "Faint speech is turned up, since F5-TTS trims what lies under -42 dBFS; any speech is turned down if it would"
-    "clip."
-    gain = 10 ** ((_RAISED_DB - level) / 20) if (level := level_db(samples)) < _FAINT_DB else 1
+    "Faint speech is turned up, since F5-TTS trims what lies under -42 dBFS; speech that would clip is turned down."
+    gain = gain_to(samples, _RAISED_DB) if level_db(samples) < _FAINT_DB else 1
     return samples * np.float32(min(gain, 1 / (np.abs(samples).max() + 1e-9)))
 
 

@@ -12,7 +12,7 @@ from importlib.metadata import distribution
 
 import numpy as np
 
-from ..audio.files import level_db
+from ..audio.files import gain_to
 from ..audio.kernels import Samples
 from ..corpus.extras import require
 from ..corpus.records import InputError
@@ -75,7 +75,7 @@ def open_speaker_encoder(name: str = GE2E) -> Callable[[Samples], Samples]:
     embed = _ge2e() if name == GE2E else _x_vector(name)
 
     def unit(samples: Samples) -> Samples:
-        vector = embed(samples * np.float32(10 ** ((_LEVEL_DB - level_db(samples)) / 20)))
+        vector = embed(samples * np.float32(gain_to(samples, _LEVEL_DB)))
         return vector / np.linalg.norm(vector)
 
     return unit

@@ -16,7 +16,7 @@ import numpy as np
 import soxr
 from numpy.typing import NDArray
 
-from ..audio.files import AudioError, level_db, read_audio
+from ..audio.files import AudioError, gain_to, read_audio
 from ..audio.kernels import Samples
 from ..audio.measures import measure
 from ..audio.perturbations import Perturbation
@@ -63,7 +63,7 @@ def _analyse(samples: Samples, layer: int | None) -> _Frames:
     import librosa
     import torch
 
-    samples = samples * np.float32(10 ** ((_LEVEL_DB - level_db(samples)) / 20))
+    samples = samples * np.float32(gain_to(samples, _LEVEL_DB))
     spectrum = librosa.stft(samples, n_fft=_WINDOW, hop_length=_HOP).T
     cepstra = np.fft.irfft(np.log(np.abs(spectrum) + 1e-4))
     cepstra[:, _CEPSTRA : 1 - _CEPSTRA] = 0
@@ -125,7 +125,7 @@ class EmbeddedCloner:
         moved = source.envelope - source.mean + prompt.mean
         wanted = moved + settings.share * (prompt.envelope[nearest].mean(1) - moved)
         samples = librosa.istft((source.spectrum * np.exp(wanted - source.envelope)).T, hop_length=_HOP)
-        gain = min(10 ** ((_LEVEL_DB - level_db(samples)) / 20), 0.99 / np.abs(samples).max())
+        gain = min(gain_to(samples, _LEVEL_DB), 0.99 / np.abs(samples).max())
         return (samples * gain).astype(np.float32), _RATE
 
     def close(self) -> None:
